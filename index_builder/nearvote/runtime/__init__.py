@@ -1,0 +1,9 @@
+"""How the builder's work runs: one thread budget, compiled kernels and progress reports.
+
+`nearvote.runtime.jit` is left out of this module's names, since importing it loads numba.
+"""
+
+from nearvote.runtime.progress import Advance, reporting, step
+from nearvote.runtime.threads import cpu_budget, native_threads, run_parts, thread_count
+
+__all__ = ["Advance", "cpu_budget", "native_threads", "reporting", "run_parts", "step", "thread_count"]

@@ -1,0 +1,59 @@
+"""The decorators that compile kernels with numba, and keep the machine code on disk where they can."""
+
+import hashlib
+import inspect
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_log = logging.getLogger("nearvote")
+_kernels: set[object] = set()
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It runs on one thread, without the GIL, in strict IEEE arithmetic."""
+    # numba names its cache after the function and watches only that one file. The digest makes an edit
+    # to a callee elsewhere in the folder compile anew too.
+    function.__qualname__ += "_" + _digest(Path(inspect.getfile(function)).parent)
+    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    with suppress(RuntimeError):  # no writable cache folder: compile in every process
+        compiled.enable_caching()
+    _kernels.add(compiled)
+    return cast(Function, compiled)
+
+
+def subroutine(function: Function) -> Function:
+    """Compile a function that only kernels call. It may not allocate, and in return counts no references."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(function, error_model="numpy", **options))
+
+
+@cache
+def _digest(folder: Path) -> str:
+    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
+    return hashlib.sha256(sources).hexdigest()[:12]
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Explains the pause, once, when a kernel is missing from the cache."""
+
+    told = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.told and started.data["dispatcher"] in _kernels:
+            self.told = True
+            _log.warning("Compiling kernels for this processor. That takes some seconds, and is cached.")
+
+    def on_end(self, ended: Any) -> None:
+        """Nothing to add."""
+
+
+event.register("numba:compile", _CompileNotice())

@@ -1,0 +1,77 @@
+"""One bounded pool for all parallel work, sized to the CPUs that this process may really use."""
+
+import os
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
+from functools import cache
+from numbers import Integral
+from typing import cast
+
+from nearvote.contract import InvalidInputError
+
+
+@cache
+def cpu_budget() -> int:
+    """The usable CPUs: the least of the machine's count, the affinity mask and the container's quota."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
+def thread_count(threads: int | None) -> int:
+    """Check a user's `threads`. None stands for the whole budget."""
+    if threads is None:
+        return cpu_budget()
+    if not isinstance(threads, Integral) or threads < 1:
+        raise InvalidInputError(f"threads must be a whole number from 1, not {threads!r}.")
+    return int(threads)
+
+
+def native_threads(threads: int) -> AbstractContextManager[object]:
+    """Hold the loaded BLAS and OpenMP libraries to `threads`. Entering costs milliseconds: not for hot paths."""
+    from threadpoolctl import threadpool_limits
+
+    return cast(AbstractContextManager[object], threadpool_limits(threads))
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cpu_budget(), thread_name_prefix="nearvote")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a forked child inherits none of the threads
+
+
+def run_parts(work: Callable[[slice], object], count: int, part_size: int, threads: int) -> None:
+    """Call `work` on consecutive slices of `range(count)`, from up to `threads` threads.
+
+    The caller's thread takes parts too, so calls may nest and a busy pool delays nobody. The first
+    failure, Ctrl-C included, stops the parts that have not begun and is raised.
+    """
+    waiting = deque(slice(start, min(start + part_size, count)) for start in range(0, count, part_size))
+
+    def drain() -> None:
+        try:
+            while part := _take(waiting):
+                work(part)
+        finally:
+            waiting.clear()
+
+    helpers = [_pool().submit(drain) for _ in range(min(threads, len(waiting)) - 1)]
+    try:
+        drain()
+    finally:
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+
+
+def _take(waiting: deque[slice]) -> slice | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
