@@ -1,0 +1,59 @@
+"""Labels are integers or strings. Here are the rules for which, and for what a limit keeps of each class."""
+
+import re
+
+import numpy as np
+
+from nearvote.contract import Array, DatasetError
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+def from_text(texts: Array) -> Array:
+    """Integers if every label is written just as Python writes that integer; else the text. `007` stays text."""
+    distinct = dict.fromkeys(texts.tolist())
+    if not all(map(_INTEGER.fullmatch, distinct)):
+        return texts
+    numbers = {text: int(text) for text in distinct}
+    return np.fromiter(map(numbers.__getitem__, texts.tolist()), np.int64, len(texts))
+
+
+def from_array(labels: Array) -> Array:
+    """Stored labels as int64 or str, of shape (n,). A column (n, 1) and one-hot rows are taken too."""
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and labels.dtype.kind in "biuf" and _one_hot(labels):
+        labels = labels.argmax(axis=1)
+    if labels.ndim != 1:
+        raise DatasetError(f"Expected one label for each image, but the labels have the shape {labels.shape}.")
+    if labels.dtype.kind == "U":
+        return labels
+    if labels.dtype.kind == "S":
+        return np.strings.decode(labels, "utf-8")
+    if labels.dtype.kind not in "biuf":
+        raise DatasetError(f"Labels are integers or strings, not {labels.dtype}.")
+    with np.errstate(invalid="ignore"):
+        whole = labels.astype(np.int64)
+    if not np.can_cast(labels.dtype, np.int64) and (wrong := np.flatnonzero(whole != labels)).size:
+        raise DatasetError(f"Labels are integers or strings, but row {wrong[0]} has {labels[wrong[0]]}.")
+    return whole
+
+
+def _one_hot(labels: Array) -> bool:
+    return bool((labels == 1).any(axis=1).all()) and np.count_nonzero(labels) == len(labels)
+
+
+def limited(labels: Array, limit: int | None) -> Array:
+    """The rows that a limit keeps: the first ones or, if they are sorted by class, each class's share."""
+    count = len(labels)
+    if limit is None or limit >= count:
+        return np.arange(count)
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    changes = np.count_nonzero(classes[1:] != classes[:-1])
+    changes_if_shuffled = count - np.square(sizes).sum() / count
+    # The second test catches sorted parts laid end to end, and a sorted set with a few rows appended.
+    if changes >= len(sizes) and changes > changes_if_shuffled / 2:
+        return np.arange(limit)
+    place = np.empty(count)  # how far into its class each row comes, from 0 to 1
+    place[np.argsort(classes, kind="stable")] = np.arange(count) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return np.sort(np.argsort(place / sizes[classes], kind="stable")[:limit])

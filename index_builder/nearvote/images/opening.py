@@ -1,0 +1,96 @@
+"""A picture's header: its format, size and colours, read without decoding a pixel."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from PIL import BmpImagePlugin, ExifTags, GifImagePlugin, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
+from PIL.ImageFile import ImageFile
+from PIL.WebPImagePlugin import WebPImageFile
+
+from nearvote.contract import InvalidInputError, LimitError, Picture
+from nearvote.images.limits import MAX_PIXELS
+
+# Only these parsers ever see users' bytes. Calling them directly also puts our pixel limit in the place of
+# `Image.open`'s, which is a global setting and refuses a 200-megapixel phone's photos.
+_FORMATS: dict[bytes, type[ImageFile]] = {
+    b"\xff\xd8": JpegImagePlugin.JpegImageFile,
+    b"\x89P": PngImagePlugin.PngImageFile,
+    b"RI": WebPImageFile,
+    b"BM": BmpImagePlugin.BmpImageFile,
+    b"GI": GifImagePlugin.GifImageFile,
+    b"II": TiffImagePlugin.TiffImageFile,
+    b"MM": TiffImagePlugin.TiffImageFile,
+}
+
+
+@contextmanager
+def opened(picture: Picture) -> Iterator[Image.Image]:
+    """Open a picture lazily. Whatever goes wrong, here or while decoding it, becomes an `InvalidInputError`."""
+    try:
+        if isinstance(picture, Image.Image):
+            yield _within_limit(picture)
+        else:
+            with io.BytesIO(picture) if isinstance(picture, bytes) else open(picture, "rb") as file:  # noqa: PTH123
+                yield _within_limit(_parse(file))
+    except (InvalidInputError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise LimitError(str(error)) from error
+    except Exception as error:  # Pillow's parsers report damage through a dozen types
+        raise InvalidInputError(getattr(error, "strerror", None) or f"damaged ({error})") from error
+
+
+def _parse(file: IO[bytes]) -> ImageFile:
+    magic = file.read(2)
+    if magic not in _FORMATS:
+        raise InvalidInputError("not a PNG, JPEG, WebP, BMP, GIF or TIFF image" if magic else "empty")
+    file.seek(0)
+    return _FORMATS[magic](file)
+
+
+def _within_limit(image: Image.Image) -> Image.Image:
+    if image.width * image.height > MAX_PIXELS:
+        raise LimitError(f"{image.height:,}x{image.width:,} pixels, past the limit of {MAX_PIXELS:,}")
+    return image
+
+
+def count_pixels(picture: Picture) -> int:
+    """The pixels that decoding would produce, from the header alone."""
+    try:
+        with opened(picture) as image:
+            return image.width * image.height
+    except InvalidInputError as error:
+        raise type(error)(f"Can't read {name_of(picture) or 'an image'}: {error}.") from error
+
+
+def name_of(picture: Picture) -> str | None:
+    """A picture's path, if it is one."""
+    return os.fspath(picture) if isinstance(picture, str | os.PathLike) else None
+
+
+def orientation(image: Image.Image) -> object:
+    """The EXIF orientation that has still to be applied. Metadata that can't be parsed counts as none."""
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        return 1  # Pillow turns these itself
+    try:
+        # The base method, because PNG's own decodes the whole image to look for metadata behind it.
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation) if image.info else 1
+    except Exception:
+        return 1
+
+
+def upright_shape(image: Image.Image) -> tuple[int, int, int]:
+    """(height, width, channels) as a viewer shows the picture."""
+    width, height = image.size[::-1] if orientation(image) in (5, 6, 7, 8) else image.size
+    return height, width, 1 if is_grey(image) else 3
+
+
+def is_grey(image: Image.Image) -> bool:
+    """Whether the picture's mode, or else its palette, holds only greys."""
+    if image.mode in ("P", "PA"):
+        colours = image.getpalette() or []
+        return colours[0::3] == colours[1::3] == colours[2::3]
+    return Image.getmodebase(image.mode) == "L"

@@ -1,0 +1,65 @@
+"""The size and the colours that an index stores its pictures in, and how they are chosen."""
+
+from collections import Counter
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TypeAlias
+
+from nearvote.contract import InvalidInputError, LimitError
+
+Size: TypeAlias = int | tuple[int, int]
+"""The side of a square, or (height, width)."""
+
+Shapes: TypeAlias = Counter[tuple[int, int, int]]
+"""How many pictures came in each (height, width, channels), upright."""
+
+MAX_SIDE = 4096
+_LARGEST_KEPT = 256 * 256  # pixels; covers the sizes that data sets are prepared in, and no camera's
+_DEFAULT_SIDE = 64
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What every picture becomes: upright, opaque, 8-bit, stretched to this size, with 1 or 3 channels."""
+
+    height: int
+    width: int
+    channels: int
+
+    def __post_init__(self) -> None:
+        if self.channels not in (1, 3):
+            raise InvalidInputError(f"Pictures are stored with 1 or 3 channels, not {self.channels}.")
+        if min(self.height, self.width) < 1:
+            raise InvalidInputError(f"An image is at least 1x1, not {self.height}x{self.width}.")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one decoded picture."""
+        return (self.height, self.width) if self.channels == 1 else (self.height, self.width, 3)
+
+    def __str__(self) -> str:
+        return f"{self.height}x{self.width} {'grey' if self.channels == 1 else 'colour'}"
+
+
+def recipe_for(shapes: Shapes, size: Size | None = None, grayscale: bool = False) -> Recipe:
+    """Keep the size that most pictures share, if it is small, and keep colour if any picture has it."""
+    channels = 3 if not grayscale and any(channels > 1 for _, _, channels in shapes) else 1
+    if size is not None:
+        return Recipe(*_sides(size), channels)
+    sizes: Counter[tuple[int, int]] = Counter()
+    for (height, width, _), count in shapes.items():
+        sizes[height, width] += count
+    for (height, width), count in sizes.items():
+        if 2 * count > sizes.total() and height * width <= _LARGEST_KEPT:
+            return Recipe(height, width, channels)
+    # A fixed size, and not a typical one, so that the splits of one collection agree.
+    return Recipe(_DEFAULT_SIDE, _DEFAULT_SIDE, channels)
+
+
+def _sides(size: Size) -> tuple[int, int]:
+    sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
+    if len(sides) != 2 or not all(isinstance(side, Integral) and side >= 1 for side in sides):
+        raise InvalidInputError(f"size must be a whole number from 1, or a height and a width, not {size!r}.")
+    if max(sides) > MAX_SIDE:
+        raise LimitError(f"size may be {MAX_SIDE} a side at most, not {size!r}.")
+    return int(sides[0]), int(sides[1])
