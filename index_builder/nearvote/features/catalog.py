@@ -1,29 +1,29 @@
-"""Extractors by name. Each is imported only once it is asked for, since numba and torch load slowly."""
+"""Extractors by name. Each is imported only once it is asked for, since numba loads slowly."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from nearvote.contract import InvalidInputError
+from nearvote.features.encoders import Encoder
 from nearvote.features.extractor import Extractor, Pixels
 
 
-def create_extractor(name: str, *, deskew: bool = False) -> Extractor:
+def create_extractor(name: str | os.PathLike[str], *, deskew: bool = False) -> Extractor:
     """Make `pixels`, `gradients`, or the encoder that a Hugging Face name or a local folder holds."""
-    if deskew and name != "gradients":
+    if name == "gradients":
+        return restore_extractor({"name": name, "deskew": bool(deskew)})
+    if deskew:
         raise InvalidInputError(f"deskew goes with features='gradients', not with {name!r}.")
-    return restore_extractor({"name": name, "deskew": True} if deskew else {"name": name})
+    return Pixels() if name == "pixels" else Encoder.pin(str(name))
 
 
 def restore_extractor(settings: Mapping[str, Any]) -> Extractor:
     """Make again the extractor whose `settings()` these are."""
-    options = dict(settings)
-    name = options.pop("name")
-    if name == "pixels":
+    if settings["name"] == "pixels":
         return Pixels()
-    if name == "gradients":
+    if settings["name"] == "gradients":
         from nearvote.features.gradients import Gradients
 
-        return Gradients(**options)
-    from nearvote.features.encoders import Encoder
-
-    return Encoder(name, **options)
+        return Gradients(settings["deskew"])
+    return Encoder(**settings)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from nearvote.contract import Array
+from nearvote.contract import Array, InvalidInputError
 
 
 class Extractor(Protocol):
@@ -41,3 +41,13 @@ class Pixels:
 
     def settings(self) -> dict[str, Any]:
         return {"name": self.name}
+
+
+def with_channels(images: Array, features: str) -> Array:
+    """View grey or colour images as (n, height, width, channels), and refuse plain vectors."""
+    if images.ndim not in (3, 4):
+        raise InvalidInputError(
+            f"features={features!r} works on images, and these are plain vectors of shape {images.shape}. "
+            "Give them their height and width (--shape on the command line), or use features='pixels'."
+        )
+    return images if images.ndim == 4 else images[..., None]
