@@ -21,8 +21,8 @@ class Neighbors:
 
     ids: NDArray[np.int64]
     distances: NDArray[np.float64]
-    labels: Array
-    names: Array | None  # None where the references have no names
+    labels: Array  # int64 or numpy strings
+    names: Array | None  # objects of type str, "" for a reference without one; None if no reference has a name
     version: str  # of the index that answered
 
 
@@ -33,7 +33,7 @@ class Votes:
     labels: Array  # (n,)
     probabilities: NDArray[np.float64]  # (n, classes); rows sum to 1
     classes: Array  # (classes,), sorted
-    known: NDArray[np.bool_]  # (n,); False where the neighbours lie beyond `max_distance`
+    known: NDArray[np.bool_]  # (n,); False where even the nearest neighbour lies beyond `max_distance`
     neighbors: Neighbors
 
 
@@ -44,6 +44,7 @@ class IndexInfo:
     version: str
     count: int
     classes: tuple[int, ...] | tuple[str, ...]
+    class_sizes: tuple[int, ...]  # the references in each of `classes`
     shape: tuple[int, ...]  # of one query: (height, width), (height, width, channels) or (d,)
     metric: Metric
     kind: Kind

@@ -1,0 +1,109 @@
+"""One version of an index, and the answers that it gives."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from nearvote.contract import Array, InvalidInputError, LimitError, Metric, Neighbors, Normalize, Votes
+from nearvote.index.catalog import Catalog
+from nearvote.index.intake import Intake
+from nearvote.index.options import Settings
+from nearvote.index.shards import Engine
+from nearvote.index.voting import vote
+from nearvote.search import Found, Space
+
+MAX_SHARD_SIZE = 100_000_000
+_MOST_REMEMBERED = 256
+
+
+def new_version() -> str:
+    """A name for one state of an index. It is random, so that two writers never pick the same."""
+    return secrets.token_hex(8)
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """What `reject` asked for, kept so that `max_distance` can follow the references as they change."""
+
+    share: float = 0.0
+    drift: int = 0  # references added or removed since `max_distance` was measured
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """Immutable, so that a call sees one version from start to end while another thread changes the index."""
+
+    metric: Metric
+    normalize: Normalize
+    intake: Intake
+    space: Space
+    searcher: Engine
+    catalog: Catalog
+    defaults: Settings
+    rejection: Rejection = Rejection()
+    version: str = field(default_factory=new_version)
+    _resolved: dict[tuple[Any, ...], Settings] = field(default_factory=dict, init=False, repr=False)
+
+    def changed(self, **changes: Any) -> Self:
+        """The next version."""
+        return replace(self, version=new_version(), **changes)
+
+    def resolve(self, k: int | None, options: Mapping[str, Any]) -> Settings:
+        """The defaults with one request's overrides. Checking them takes as long as a search, so it is remembered."""
+        key = (k, type(k), *options.items())
+        try:
+            return self._resolved[key]
+        except (KeyError, TypeError):  # an unhashable value goes on to be refused
+            settings = self.defaults.overridden({"k": k, **options}, self.metric, self.searcher.kind)
+        check_k(settings.k, self.catalog.count)
+        if len(self._resolved) >= _MOST_REMEMBERED:
+            self._resolved.clear()
+        self._resolved[key] = settings
+        return settings
+
+    def find(self, vectors: Array, settings: Settings, threads: int) -> Found:
+        """The ids and distances of each vector's neighbours."""
+        if not len(vectors):
+            return Found(np.empty((0, settings.k), np.int64), np.empty((0, settings.k)))
+        return self.searcher.search(
+            vectors, settings.k, recall=settings.recall, nprobe=settings.nprobe, threads=threads
+        )
+
+    def find_others(self, ids: Array, settings: Settings, threads: int) -> Found:
+        """The neighbours of stored references, each left out of its own result."""
+        k = settings.k
+        if k >= self.catalog.count:
+            raise InvalidInputError(f"k is {k:,}, and each reference has only {self.catalog.count - 1:,} others.")
+        found = self.find(self.searcher.vectors(ids), replace(settings, k=k + 1), threads)
+        others = found.ids != ids[:, None]
+        others[:, k] &= ~others.all(axis=1)  # duplicates with lower ids can crowd a reference out of its own result
+        return Found(found.ids[others].reshape(-1, k), found.distances[others].reshape(-1, k))
+
+    def describe(self, found: Found) -> tuple[Neighbors, Array]:
+        """Add the neighbours' labels and names. Also returns their classes' positions."""
+        catalog = self.catalog
+        ids, distances = found
+        positions = catalog.positions.take(ids)
+        names = None if catalog.names is None else catalog.names.take(ids)
+        return Neighbors(ids, distances, catalog.classes.take(positions), names, self.version), positions
+
+    def vote(self, neighbors: Neighbors, positions: Array, settings: Settings) -> Votes:
+        """Label each query by its neighbours, whose classes are at `positions`."""
+        classes = self.catalog.classes
+        winners, shares, known = vote(positions, neighbors.distances, self.catalog.sizes, settings)
+        return Votes(classes.take(winners), shares, classes, known, neighbors)
+
+
+def check_k(k: int, count: int) -> None:
+    """Refuse a k that the index can't fill."""
+    if k > count:
+        raise InvalidInputError(f"k is {k:,}, and the index holds only {count:,} references. Give a smaller k.")
+
+
+def check_shard_size(count: int) -> None:
+    """Refuse a shard past the stated limit."""
+    if count > MAX_SHARD_SIZE:
+        raise LimitError(f"A shard holds {MAX_SHARD_SIZE:,} references at most, not {count:,}. Build more shards.")

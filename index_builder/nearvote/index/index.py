@@ -1,0 +1,256 @@
+"""`Index`: labelled references, and the calls that search, vote on, change and store them."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+import numpy as np
+
+from nearvote.contract import Array, ConflictError, IndexInfo, Neighbors, Queries, SearchOptions, VoteOptions, Votes
+from nearvote.images import Recipe
+from nearvote.index import changes
+from nearvote.index.building import build_contents, plan_build
+from nearvote.index.contents import Contents
+from nearvote.index.options import BuildOptions, DefaultOptions, Settings
+from nearvote.index.storage.folder import writing
+from nearvote.index.storage.layout import local_shards, open_contents, save_contents, searchers_of, stored_size
+from nearvote.index.storage.manifest import Location, Manifest, as_folder, files_of, read_manifest
+from nearvote.runtime import thread_count
+
+
+class Index:
+    """A k-nearest-neighbour classifier. Make one with `build` or `open`. Any number of threads may share it."""
+
+    def __init__(self, contents: Contents, threads: int) -> None:
+        self._contents = contents
+        self.threads = threads
+        self._changing = threading.RLock()
+        self._versions: dict[Path, str] = {}  # what each folder held when this index last read or wrote it
+        self._footprint = ("", 0, 0)  # a version, its shards and its bytes: measuring can copy a FAISS index
+
+    # Building and storing
+
+    @classmethod
+    def build(
+        cls,
+        images: Queries,
+        labels: Any,
+        *,
+        names: Any = None,
+        threads: int | None = None,
+        **options: Unpack[BuildOptions],
+    ) -> Self:
+        """Index images or vectors, each with an integer or string label and, optionally, a name."""
+        threads = thread_count(threads)
+        return cls(build_contents(plan_build(images, labels, names, options), threads), threads)
+
+    @classmethod
+    def open(cls, path: Location, *, threads: int | None = None, mmap: bool = False) -> Self:
+        """Read and verify a stored index. `mmap` leaves the references on disk, for an index larger than memory."""
+        folder, threads = as_folder(path), thread_count(threads)
+        return cls._opened(folder, *open_contents(folder, partial(local_shards, folder, mmap, threads)), threads)
+
+    @classmethod
+    def _opened(cls, folder: Path, contents: Contents, manifest: Manifest, threads: int) -> Self:
+        index = cls(contents, threads)
+        index._versions[folder.resolve()] = contents.version
+        size = sum(file["bytes"] for file in files_of(manifest))
+        index._footprint = (contents.version, len(manifest["shards"]), size)
+        return index
+
+    @classmethod
+    @contextmanager
+    def edit(cls, path: Location, *, threads: int | None = None) -> Iterator[Self]:
+        """Open a stored index, and save it if the block changes it and ends well. Other writers wait meanwhile."""
+        folder = as_folder(path)
+        read_manifest(folder)  # a wrong path must not gain a folder and a lock file
+        with writing(folder):
+            index = cls.open(folder, threads=threads, mmap=True)
+            opened = index.version
+            yield index
+            if index.version != opened:
+                index.save(folder)
+
+    def save(self, path: Location, *, force: bool = False) -> None:
+        """Store the index in a folder, whole or not at all.
+
+        Without `force` it replaces only the version that this index itself was opened from, or last saved there.
+        """
+        folder = as_folder(path)
+        with writing(folder) as writer, self._changing:
+            if not force:
+                writer.check_replaceable(self._versions.get(folder.resolve()))
+            save_contents(self._contents, writer, self.threads)
+            self._versions[folder.resolve()] = self.version
+
+    # Answering
+
+    def search(self, queries: Queries, k: int | None = None, **options: Unpack[SearchOptions]) -> Neighbors:
+        """Find each query's k nearest references."""
+        contents, threads = self._contents, self.threads
+        settings = contents.resolve(k, options)
+        return contents.describe(contents.find(contents.intake.prepare(queries, threads), settings, threads))[0]
+
+    def classify(self, queries: Queries, k: int | None = None, **options: Unpack[VoteOptions]) -> Votes:
+        """Label each query by the vote of its k nearest references."""
+        contents, threads = self._contents, self.threads
+        settings = contents.resolve(k, options)
+        found = contents.find(contents.intake.prepare(queries, threads), settings, threads)
+        neighbors, positions = contents.describe(found)
+        return contents.vote(neighbors, positions, settings)
+
+    def info(self) -> IndexInfo:
+        """Describe the index."""
+        contents, footprint = self._contents, self._footprint
+        if footprint[0] != contents.version:
+            self._footprint = footprint = (contents.version, len(searchers_of(contents)), stored_size(contents))
+        catalog, defaults = contents.catalog, contents.defaults
+        return IndexInfo(
+            version=contents.version,
+            count=catalog.count,
+            classes=tuple(catalog.classes.tolist()),
+            class_sizes=tuple(catalog.sizes.tolist()),
+            shape=contents.intake.shape,
+            metric=contents.metric,
+            kind=contents.searcher.kind,
+            normalize=contents.normalize,
+            features=contents.intake.extractor.name,
+            shards=footprint[1],
+            size_bytes=footprint[2],
+            k=defaults.k,
+            weights=defaults.weights,
+            ties=defaults.ties,
+            balance=defaults.balance,
+            recall=defaults.recall,
+            max_distance=defaults.max_distance,
+        )
+
+    # The steps of an answer, for callers that merge requests or reuse a search
+
+    def resolve(self, k: int | None = None, **options: Unpack[VoteOptions]) -> Settings:
+        """The stored defaults with one request's overrides, checked."""
+        return self._contents.resolve(k, options)
+
+    def prepare(self, queries: Queries) -> Array:
+        """The (n, d) vectors of these queries. Whatever is wrong with them is raised here, not by the search."""
+        contents = self._contents
+        vectors = contents.intake.prepare(queries, self.threads)
+        if vectors.dtype.char != "B":
+            contents.space.values(vectors)  # refuses NaN, infinity and huge values
+        return vectors
+
+    def search_vectors(self, vectors: Array, settings: Settings) -> Neighbors:
+        """Find the neighbours of vectors that `prepare` returned."""
+        contents = self._contents
+        return contents.describe(contents.find(vectors, settings, self.threads))[0]
+
+    def search_references(self, ids: Any, settings: Settings) -> Neighbors:
+        """Find the neighbours of stored references, each left out of its own result."""
+        contents = self._contents
+        return contents.describe(contents.find_others(contents.catalog.live(ids).ravel(), settings, self.threads))[0]
+
+    def vote(self, neighbors: Neighbors, settings: Settings) -> Votes:
+        """Let the first `settings.k` of each query's neighbours vote."""
+        contents = self._contents
+        if neighbors.version != contents.version:
+            raise ConflictError("These neighbours come from another version of the index. Search again.")
+        return contents.vote(neighbors, contents.catalog.positions.take(neighbors.ids), settings)
+
+    # Changing
+
+    def add(self, images: Queries, labels: Any, *, names: Any = None) -> Array:
+        """Add references, of old or new classes, and return their ids.
+
+        A reference that the index already holds under the same name keeps its id, and is not added again.
+        """
+        with self._changing:
+            self._contents, ids = changes.add(self._contents, images, labels, names, self.threads)
+        return ids
+
+    def remove(self, references: Any) -> Array:
+        """Remove references by id (integers) or by name (strings), all of them or none, and return their ids."""
+        with self._changing:
+            self._contents, ids = changes.remove(self._contents, references, self.threads)
+        return ids
+
+    def set(self, **defaults: Unpack[DefaultOptions]) -> None:
+        """Change the stored defaults. `reject=0` or an infinite `max_distance` makes every vote known again."""
+        with self._changing:
+            self._contents = changes.set_defaults(self._contents, defaults, self.threads)
+
+    # The references
+
+    def __len__(self) -> int:
+        return self._contents.catalog.count
+
+    def __repr__(self) -> str:
+        contents = self._contents
+        return (
+            f"<Index of {len(self):,} references of shape {contents.intake.shape} in {len(self.classes):,} classes, "
+            f"{contents.metric}, {contents.searcher.kind}>"
+        )
+
+    @property
+    def version(self) -> str:
+        """Changes whenever the index does."""
+        return self._contents.version
+
+    @property
+    def classes(self) -> Array:
+        """The distinct labels, sorted."""
+        return self._contents.catalog.classes
+
+    @property
+    def ids(self) -> Array:
+        """Every reference's id, ascending."""
+        return self._contents.catalog.ids()
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """How pictures are decoded for this index. None if it takes none."""
+        return self._contents.intake.recipe
+
+    def labels_of(self, ids: Any) -> Array:
+        """These references' labels, in the shape of `ids`."""
+        catalog = self._contents.catalog
+        return catalog.classes.take(catalog.positions.take(catalog.live(ids)))
+
+    def names_of(self, ids: Any) -> Array | None:
+        """These references' names, in the shape of `ids`. None if no reference has a name."""
+        catalog = self._contents.catalog
+        return None if catalog.names is None else catalog.names.take(catalog.live(ids))
+
+    def vectors_of(self, ids: Any) -> Array:
+        """These references' features before normalisation, (*ids.shape, d)."""
+        contents = self._contents
+        live = contents.catalog.live(ids)
+        vectors = contents.searcher.vectors(live.ravel())
+        return vectors.reshape(*live.shape, vectors.shape[1])
+
+    def images_of(self, ids: Any) -> Array | None:
+        """These references' pixels, on the scale that they were given in. None if the index keeps no pixels."""
+        intake = self._contents.intake
+        if not intake.keeps_pixels or len(intake.shape) == 1:
+            return None
+        return self.vectors_of(ids).reshape(*np.shape(ids), *intake.shape)
+
+    # Serving
+
+    def warm(self) -> None:
+        """Load the kernels and any encoder now, so that the first query does not wait for them."""
+        contents = self._contents
+        contents.searcher.warm()
+        blank = contents.intake.extract(np.zeros((1, *contents.intake.shape), np.uint8), self.threads)
+        settings = replace(contents.defaults, k=1)
+        contents.vote(*contents.describe(contents.find(blank, settings, self.threads)), settings)
+
+    def healthy(self) -> bool:
+        """Whether every shard can answer. In one process they always can."""
+        return True
+
+    def close(self) -> None:
+        """Release what the index holds outside this process. In one process there is nothing."""

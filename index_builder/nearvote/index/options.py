@@ -1,0 +1,171 @@
+"""An index's options: those that shape it at build time, and those that each request may override."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
+from typing import Any, Self, TypedDict, get_args
+
+import numpy as np
+
+from nearvote.contract import InvalidInputError, Kind, Metric, Normalize, Ties, Weights
+
+
+class DefaultOptions(TypedDict, total=False):
+    """The stored defaults, as `Index.build` and `Index.set` take them. None leaves one as it is."""
+
+    k: int | None
+    weights: Weights | None
+    ties: Ties | None
+    balance: bool | None
+    recall: float | None
+    max_distance: float | None
+    reject: float | None
+
+
+class BuildOptions(DefaultOptions, total=False):
+    """What `Index.build` takes. None stands for the default."""
+
+    metric: Metric | None
+    kind: Kind | None
+    normalize: Normalize | None
+    features: str | None
+    deskew: bool | None
+    size: int | tuple[int, int] | None
+    grayscale: bool | None
+    nlist: int | None
+    shards: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """How one request searches and votes. Requests with equal settings can share a batch."""
+
+    k: int = 5
+    weights: Weights = "uniform"
+    ties: Ties = "nearest"
+    balance: bool = False
+    recall: float = 1.0
+    nprobe: int | None = None
+    max_distance: float | None = None  # infinity is kept as None: every vote is known
+
+    def __post_init__(self) -> None:
+        _choice("weights", self.weights, Weights)
+        _choice("ties", self.ties, Ties)
+        _number("recall", self.recall, "above 0 and at most 1", math.ulp(0), 1)
+        if self.max_distance is not None:
+            _number("max_distance", self.max_distance, "from 0", 0, math.inf)
+        # Plain Python values, so that numpy's scalars reach neither the manifest nor a kernel's signature.
+        _assign(
+            self,
+            k=_count("k", self.k),
+            balance=_flag("balance", self.balance),
+            recall=float(self.recall),
+            nprobe=None if self.nprobe is None else _count("nprobe", self.nprobe),
+            max_distance=None if self.max_distance in (None, math.inf) else float(self.max_distance or 0),
+        )
+
+    def overridden(self, changes: Mapping[str, Any], metric: Metric, kind: Kind) -> Self:
+        """These settings with each of `changes` that is not None, checked against the index's metric and kind."""
+        changes = given(changes, [field.name for field in fields(self)])
+        settings = replace(self, **changes)
+        if settings.weights == "softmax" and metric != "cosine":
+            raise InvalidInputError(f"weights='softmax' needs the cosine metric, and this index uses {metric}.")
+        if "nprobe" in changes and kind != "ivf":
+            raise InvalidInputError(f"nprobe is for ivf indexes, and this one is {kind}. Use recall instead.")
+        if "nprobe" in changes and "recall" in changes:
+            raise InvalidInputError("Give either recall or nprobe: each decides how far the search goes.")
+        return settings
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """How an index is built."""
+
+    metric: Metric = "l2"
+    kind: Kind = "auto"
+    normalize: Normalize = "center"
+    features: str = "pixels"
+    deskew: bool = False
+    size: int | tuple[int, int] | None = None
+    grayscale: bool = False
+    nlist: int | None = None
+    shards: int = 1
+    reject: float = 0.0
+    defaults: Settings = Settings()
+
+    def __post_init__(self) -> None:
+        _choice("metric", self.metric, Metric)
+        _choice("kind", self.kind, Kind)
+        _choice("normalize", self.normalize, Normalize)
+        if self.nlist is not None and self.kind != "ivf":
+            raise InvalidInputError(f"nlist is for kind='ivf', not {self.kind!r}.")
+        _assign(
+            self,
+            deskew=_flag("deskew", self.deskew),
+            grayscale=_flag("grayscale", self.grayscale),
+            nlist=None if self.nlist is None else _count("nlist", self.nlist),
+            shards=_count("shards", self.shards),
+        )
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any], suggested: Mapping[str, Any]) -> Self:
+        """Fill in what the user left out: first with what the features suggest, then with the general defaults."""
+        chosen = given(options, list(BuildOptions.__annotations__))
+        metric = chosen.get("metric", suggested.get("metric", "l2"))
+        if metric != "cosine" and suggested.get("weights") == "softmax":
+            suggested = {**suggested, "weights": "uniform"}
+        implied = {
+            "normalize": "none" if metric == "cosine" else "center",
+            "recall": 0.99 if chosen.get("kind") == "ivf" else 1.0,
+        }
+        chosen = {**implied, **suggested, **chosen}
+        changes, reject = split_reject({name: chosen.pop(name, None) for name in DefaultOptions.__annotations__})
+        shaping = cls(**chosen)
+        return replace(shaping, reject=reject or 0.0, defaults=Settings().overridden(changes, metric, shaping.kind))
+
+
+def given(options: Mapping[str, Any], accepted: list[str]) -> dict[str, Any]:
+    """The options that are not None. A name outside `accepted` is an error."""
+    if unknown := options.keys() - accepted:
+        raise InvalidInputError(f"There is no option {min(unknown)!r} here. The options are {', '.join(accepted)}.")
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def split_reject(defaults: Mapping[str, Any]) -> tuple[dict[str, Any], float | None]:
+    """Part changes of the stored defaults into those of `Settings` and the share to reject: 0 is off, None as it was."""
+    changes = given(defaults, list(DefaultOptions.__annotations__))
+    if "reject" not in changes:
+        return changes, 0.0 if "max_distance" in changes else None
+    if "max_distance" in changes:
+        raise InvalidInputError("Give either reject or max_distance: reject sets max_distance.")
+    reject = changes.pop("reject")
+    _number("reject", reject, "from 0 and below 1, such as 0.05", 0, math.nextafter(1, 0))
+    return {**changes, "max_distance": math.inf}, float(reject)
+
+
+def _assign(options: object, **values: object) -> None:
+    for name, value in values.items():
+        object.__setattr__(options, name, value)
+
+
+def _choice(name: str, value: object, literal: object) -> None:
+    if not isinstance(value, str) or value not in get_args(literal):
+        raise InvalidInputError(f"{name} must be one of {', '.join(get_args(literal))}, not {value!r}.")
+
+
+def _count(name: str, value: object) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
+        raise InvalidInputError(f"{name} must be a whole number from 1, not {value!r}.")
+    return int(value)
+
+
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InvalidInputError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def _number(name: str, value: object, accepted: str, low: float, high: float) -> None:
+    if not isinstance(value, Real) or isinstance(value, bool) or not low <= float(value) <= high:
+        raise InvalidInputError(f"{name} must be a number {accepted}, not {value!r}.")

@@ -1,0 +1,87 @@
+"""Writing to an index's folder: the lock, the commit, and clearing what no version needs."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from nearvote.contract import ConflictError, NearvoteError, NotFoundError
+from nearvote.index.storage.files import OWNED, file_errors, write_atomically
+from nearvote.index.storage.manifest import MANIFEST, Manifest, encode_manifest, files_of, read_manifest
+
+LOCK = "nearvote.lock"
+
+_log = logging.getLogger("nearvote")
+
+
+class Writer:
+    """The right to write to one folder. `writing` hands it out."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def check_replaceable(self, version: str | None) -> None:
+        """Refuse to go on if the folder holds an index, unless it is at `version`."""
+        if not (self.folder / MANIFEST).exists():
+            return
+        if version is None:
+            raise ConflictError(f"{self.folder} already holds an index. Pass force (--force) to replace it.")
+        if read_manifest(self.folder)["version"] != version:
+            raise ConflictError(
+                f"Another writer has changed {self.folder} since this index was opened or saved. "
+                "Open it again and repeat the change, or pass force to discard the other's."
+            )
+
+    def commit(self, manifest: Manifest) -> None:
+        """Make this the index. Its data files must be written."""
+        path = self.folder / MANIFEST
+        with file_errors("write", path):
+            self._sync()  # the data files' names reach the disk before a manifest that needs them
+            write_atomically(path, [encode_manifest(manifest)])
+            self._sync()
+
+    def clear(self) -> None:
+        """Delete the data files that the manifest does not name."""
+        try:
+            needed = {file["name"] for file in files_of(read_manifest(self.folder))}
+        except NotFoundError:
+            needed = set()
+        except NearvoteError:  # a damaged or a newer manifest, whose files may be all that there is to recover from
+            return
+        for path in self.folder.iterdir():
+            if OWNED.fullmatch(path.name) and path.name not in needed:
+                with suppress(OSError):  # in use, on Windows; the next write tries again
+                    path.unlink()
+
+    def _sync(self) -> None:
+        if os.name == "posix":
+            descriptor = os.open(self.folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[Writer]:
+    """Wait for the folder's lock, which the system releases if this process dies. A thread may take it twice."""
+    from filelock import FileLock, Timeout
+
+    with file_errors("write to", folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder.resolve() / LOCK, is_singleton=True)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            _log.warning("Waiting for another writer to finish with %s.", folder)
+            lock.acquire()
+    writer = Writer(folder)
+    try:
+        writer.clear()  # first, since what a killed writer left may be what fills the disk
+        yield writer
+    finally:
+        try:
+            writer.clear()
+        finally:
+            lock.release()

@@ -1,0 +1,121 @@
+"""How the contents of an index map to a manifest and data files, and back."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+from nearvote.contract import Array, DamagedIndexError, StorageError, UnsupportedError
+from nearvote.index.catalog import Catalog
+from nearvote.index.contents import Contents, Rejection
+from nearvote.index.intake import Intake
+from nearvote.index.options import Settings
+from nearvote.index.shards import Engine, Shards
+from nearvote.index.storage.files import File, read_array, stored_bytes, write_array
+from nearvote.index.storage.folder import Writer
+from nearvote.index.storage.manifest import Manifest, Part, Shard, read_manifest
+from nearvote.runtime import run_parts
+from nearvote.search import Searcher, Space, Stored, restore_searcher
+
+
+def save_contents(contents: Contents, writer: Writer, threads: int) -> None:
+    """Write and commit."""
+    shards = [write_shard(writer.folder, number, part, threads) for number, part in enumerate(searchers_of(contents))]
+    writer.commit(manifest_of(contents, writer.folder, shards))
+
+
+def manifest_of(contents: Contents, folder: Path, shards: list[Shard]) -> Manifest:
+    """Write what the shards share, and return the manifest of it all."""
+    return Manifest(
+        version=contents.version,
+        metric=contents.metric,
+        kind=contents.searcher.kind,
+        normalize=contents.normalize,
+        defaults=asdict(contents.defaults),
+        rejection=asdict(contents.rejection),
+        intake=contents.intake.export(),
+        catalog=_write_part(folder, "catalog", contents.catalog.export(), 1),
+        space=_write_part(folder, "space", contents.space.export(), 1),
+        shards=shards,
+    )
+
+
+def write_shard(folder: Path, number: int, searcher: Searcher, threads: int) -> Shard:
+    """Write one shard's files."""
+    return Shard(count=len(searcher), **_write_part(folder, f"shard{number}", searcher.export(), threads))
+
+
+def read_shard(folder: Path, shard: Shard, space: Space, mapped: bool, threads: int) -> Searcher:
+    """Read and verify one shard's files."""
+    return restore_searcher(_read_part(folder, shard, mapped, threads), space)
+
+
+def open_contents(folder: Path, open_shards: Callable[[Manifest, Space], Engine]) -> tuple[Contents, Manifest]:
+    """Read and verify the folder's index. If a writer commits meanwhile, and clears old files, read its version."""
+    manifest = read_manifest(folder)
+    while True:
+        try:
+            return _read_contents(folder, manifest, open_shards), manifest
+        except (DamagedIndexError, StorageError):
+            tried, manifest = manifest, read_manifest(folder)
+            if manifest == tried:
+                raise
+
+
+def local_shards(folder: Path, mapped: bool, threads: int, manifest: Manifest, space: Space) -> Engine:
+    """Open every shard in this process."""
+    parts = [read_shard(folder, shard, space, mapped, threads) for shard in manifest["shards"]]
+    return parts[0] if len(parts) == 1 else Shards(parts)
+
+
+def searchers_of(contents: Contents) -> tuple[Searcher, ...]:
+    """The shards, which must be in this process."""
+    if isinstance(contents.searcher, Searcher):
+        return (contents.searcher,)
+    if isinstance(contents.searcher, Shards):
+        return contents.searcher.parts
+    raise UnsupportedError("This index's shards are on a cluster. Open its folder in this process to save it.")
+
+
+def stored_size(contents: Contents) -> int:
+    """The bytes that the data files would take."""
+    parts = (contents.catalog, contents.space, *searchers_of(contents))
+    return sum(stored_bytes(name, array) for part in parts for name, array in part.export().arrays.items())
+
+
+def _read_contents(folder: Path, manifest: Manifest, open_shards: Callable[[Manifest, Space], Engine]) -> Contents:
+    space = Space.restore(_read_part(folder, manifest["space"], False, 1))
+    return Contents(
+        metric=manifest["metric"],
+        normalize=manifest["normalize"],
+        intake=Intake.restore(manifest["intake"]),
+        space=space,
+        catalog=Catalog.restore(_read_part(folder, manifest["catalog"], False, 1)),
+        searcher=open_shards(manifest, space),
+        defaults=Settings(**manifest["defaults"]),
+        rejection=Rejection(**manifest["rejection"]),
+        version=manifest["version"],
+    )
+
+
+def _write_part(folder: Path, group: str, stored: Stored, threads: int) -> Part:
+    names = list(stored.arrays)
+    files: dict[str, File] = {}
+
+    def write(part: slice) -> None:
+        name = names[part.start]
+        files[name] = write_array(folder, group, name, stored.arrays[name])
+
+    run_parts(write, len(names), 1, threads)
+    return Part(settings=stored.settings, files={name: files[name] for name in names})
+
+
+def _read_part(folder: Path, stored: Part, mapped: bool, threads: int) -> Stored:
+    names = list(stored["files"])
+    arrays: dict[str, Array] = {}
+
+    def read(part: slice) -> None:
+        name = names[part.start]
+        arrays[name] = read_array(folder, stored["files"][name], mapped)
+
+    run_parts(read, len(names), 1, threads)
+    return Stored(stored["settings"], arrays)
