@@ -1,11 +1,12 @@
 """Listing folders, less what operating systems and tools leave in them."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from nearvote.contract import NotFoundError, StorageError
-from nearvote.datasets.source import Listing
+from nearvote.contract import Array, NotFoundError
+from nearvote.datasets.source import Listing, reading
+from nearvote.images import Chunks
 
 _JUNK = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
 
@@ -27,7 +28,7 @@ def entries(folder: str | Path) -> tuple[list[str], list[str]]:
     folders: list[str] = []
     with os.scandir(folder) as found:
         for entry in found:
-            if entry.name[0] != "." and entry.name.lower() not in _JUNK:
+            if not entry.name.startswith((".", "~$")) and entry.name.lower() not in _JUNK:
                 (folders if entry.is_dir() else files).append(entry.name)
     return sorted(files), sorted(folders)
 
@@ -38,6 +39,12 @@ def listing(path: Path) -> Listing:
         return Listing(path, [path], [])
     files, folders = entries(path)
     return Listing(path, [path / name for name in files if not is_picture(name)], [path / name for name in folders])
+
+
+def holds_pictures(folder: Path) -> bool:
+    """Whether a picture lies in the folder itself."""
+    with os.scandir(folder) as found:
+        return any(is_picture(entry.name) and entry.name[0] != "." for entry in found)
 
 
 def walk(folder: str | Path, above: frozenset[tuple[int, int]] = frozenset()) -> Iterator[str]:
@@ -51,17 +58,22 @@ def walk(folder: str | Path, above: frozenset[tuple[int, int]] = frozenset()) ->
             yield from (f"{name}/{file}" for file in walk(f"{folder}/{name}", above | {identity}))
 
 
+def pictures_at(folder: Path, names: Sequence[str], rows: Array) -> Chunks:
+    """The files at those rows of `names`, which are paths from `folder` or absolute."""
+    base = str(folder)
+    paths = [os.path.join(base, names[row]) for row in rows.tolist()]  # noqa: PTH118 - `Path` costs ten times more
+    return lambda: [paths]
+
+
 def find_pictures(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
     """Each file as it is, and in place of each folder the pictures below it, in order of name."""
     found: list[Path] = []
     for path in map(Path, paths):
-        try:
+        with reading(path):
             if path.is_dir():
                 found += [path / name for name in walk(path) if is_picture(name)]
             elif path.exists():
                 found.append(path)
             else:
                 raise NotFoundError(f"There is no file or folder {path}.")
-        except OSError as error:
-            raise StorageError(f"Can't read {error.filename}: {error.strerror}.") from error
     return found

@@ -1,6 +1,8 @@
 """Labels are integers or strings. Here are the rules for which, and for what a limit keeps of each class."""
 
 import re
+import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,13 +11,26 @@ from nearvote.contract import Array, DatasetError
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
-def from_text(texts: Array) -> Array:
-    """Integers if every label is written just as Python writes that integer; else the text. `007` stays text."""
-    distinct = dict.fromkeys(texts.tolist())
-    if not all(map(_INTEGER.fullmatch, distinct)):
+def from_text(texts: Array, keep_text: bool = False) -> Array:
+    """Integers if every label is written just as Python writes that integer; else text. `007` stays text."""
+    listed = texts.tolist()
+    distinct = set(listed)
+    if not keep_text and all(map(_INTEGER.fullmatch, distinct)):
+        return np.fromiter(map({text: int(text) for text in distinct}.__getitem__, listed), np.int64, len(listed))
+    # macOS spells an accent in a folder's name as two characters, and other systems as one.
+    if all(unicodedata.is_normalized("NFC", text) for text in distinct):
         return texts
-    numbers = {text: int(text) for text in distinct}
-    return np.fromiter(map(numbers.__getitem__, texts.tolist()), np.int64, len(texts))
+    return np.array([unicodedata.normalize("NFC", text) for text in listed])
+
+
+def named(positions: Array, classes: Sequence[str] | Array, where: object) -> Array:
+    """The labels of a source that stores class names apart, and positions in that list."""
+    if (wrong := np.flatnonzero((positions < 0) | (positions >= len(classes)))).size:
+        raise DatasetError(
+            f"{where} names {len(classes):,} classes, but row {wrong[0]} has the label {positions[wrong[0]]}."
+            + (" Publishers write that in a split whose labels they withhold." if positions[wrong[0]] == -1 else "")
+        )
+    return np.asarray(classes).take(positions)
 
 
 def from_array(labels: Array) -> Array:
@@ -32,9 +47,11 @@ def from_array(labels: Array) -> Array:
         return np.strings.decode(labels, "utf-8")
     if labels.dtype.kind not in "biuf":
         raise DatasetError(f"Labels are integers or strings, not {labels.dtype}.")
+    if np.can_cast(labels.dtype, np.int64):
+        return labels.astype(np.int64)
     with np.errstate(invalid="ignore"):
         whole = labels.astype(np.int64)
-    if not np.can_cast(labels.dtype, np.int64) and (wrong := np.flatnonzero(whole != labels)).size:
+    if (wrong := np.flatnonzero(whole != labels)).size:
         raise DatasetError(f"Labels are integers or strings, but row {wrong[0]} has {labels[wrong[0]]}.")
     return whole
 

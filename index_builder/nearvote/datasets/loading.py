@@ -1,26 +1,40 @@
 """`load`: find the data set, keep the rows that the limit allows, and bring the images into shape."""
 
+import logging
+import math
 import os
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 
 import numpy as np
 
-from nearvote.contract import Array, DatasetError
+from nearvote.contract import Array, DatasetError, InvalidInputError
 from nearvote.datasets import labels as label_rules
-from nearvote.datasets.discovery import discover
-from nearvote.datasets.source import SPLITS, Options
-from nearvote.images import Recipe, Size, channels_last, conform, recipe_for
-from nearvote.images.recipe import Shapes
+from nearvote.datasets.arrays import in_memory, take
+from nearvote.datasets.naming import SPLITS, name_and_split, split_called
+from nearvote.datasets.source import Options, Source, Split, reading
+from nearvote.images import Decoded, Recipe, Size, channels_last, conform, decode_collection, recipe_for, unreadable
+from nearvote.runtime import step, thread_count
 
 SAMPLE = Path(__file__).with_name("sample") / "fashion-mnist.npz"
+"""The first 5,000 training and 500 test images of Zalando's Fashion-MNIST. Its licence lies beside it."""
+
+_log = logging.getLogger("nearvote")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dataset:
+    """One split of a data set."""
+
     images: Array
+    """Vectors (n, d), grey images (n, height, width) or colour images (n, height, width, channels)."""
     labels: Array
+    """(n,) int64 or str."""
     names: Array | None = None
+    """(n,) str, all different: paths from the data set's folder, or the source's own names. None if it has none."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -32,34 +46,163 @@ def load(
     *,
     limit: int | None = None,
     size: Size | None = None,
+    default_size: Size | None = None,
     grayscale: bool = False,
     recipe: Recipe | None = None,
-    classes: Array | None = None,
+    classes: Sequence[int | str] | Array | None = None,
     shape: tuple[int, ...] | None = None,
     label_column: str | int | None = None,
     name_column: str | int | None = None,
-    vector_column: str | None = None,
+    vector_column: str | int | None = None,
     skip_bad: bool = False,
     mmap: bool = False,
+    threads: int | None = None,
 ) -> Dataset:
-    found = discover(Path(source))
-    if split not in found.splits:
-        raise DatasetError(f"{source} has no {split} split.")
-    opened = found.splits[split](Options(shape, label_column, name_column, vector_column, mmap))
-    labels = label_rules.from_array(opened.labels)
-    rows = label_rules.limited(labels, limit)
-    images = opened.fetch(rows)
-    assert isinstance(images, np.ndarray)
-    images = channels_last(images)
-    if size or grayscale:
-        recipe = recipe_for(Shapes([(*images.shape[1:3], images.ndim - 2)]), size or images.shape[1:3], grayscale)
-    return Dataset(conform(images, recipe) if recipe and images.ndim > 2 else images, labels[rows])
+    """Read one split of the data set in a file or a folder, or of `mnist`, `fashion-mnist` or `cifar10`.
+
+    Args:
+        split: `train`, `val` or `test`. A source without splits is a training split.
+        limit: The most rows: the first ones or, if the source is sorted by class, some of every class.
+        size: The side, or (height, width), to resize to. By default small pictures of one size keep it.
+        default_size: Stands in for `size` for encoded pictures only, such as an encoder's own size.
+        grayscale: Drop the colours.
+        recipe: An index's recipe, to prepare the images as its references were. It overrides the three above.
+        classes: An index's labels. If they are text, a folder or a cell called `7` is text too.
+        shape: Says that flat rows are images: (28, 28), (32, 32, 3) or (3, 32, 32).
+        label_column, name_column, vector_column: A table's columns, by header or by position from 0.
+        skip_bad: Leave out unreadable pictures with a warning, where they would stop the load.
+        mmap: Map `.npy`, uncompressed `.npz` and plain IDX files read-only, and don't read them into memory.
+        threads: By default, all cores.
+    """
+    if limit is not None and (not isinstance(limit, Integral) or limit < 1):
+        raise InvalidInputError(f"limit must be a whole number from 1, not {limit!r}.")
+    options = Options(_checked(shape), label_column, name_column, vector_column, thread_count(threads))
+    found = _discover(source)
+    split = _resolve(found, Path(source), split)
+    with reading(found.path), step(f"Reading {source}"):
+        opened = found.splits[split](options)
+        if opened.labels.shape[:1] == (0,):
+            raise DatasetError(f"The {split} split of {source} holds 0 images.")
+        labels = _labels(found, split, opened, options, classes)
+        rows = label_rules.limited(labels, limit)
+        labels, names = take(labels, rows), None if opened.names is None else _unique(take(opened.names, rows), source)
+        images = opened.fetch(rows)
+        if isinstance(images, np.ndarray):
+            images = _resized(_arranged(images, options.shape), recipe, size, grayscale, options.threads)
+            return Dataset(images if mmap else in_memory(images, options.threads), labels, names)
+    with reading(found.path):
+        wanted = default_size if size is None else size
+        decoded = decode_collection(images, len(rows), recipe, size=wanted, grayscale=grayscale, threads=threads)
+    if not recipe and wanted is None:
+        _report(decoded)
+    return _without_failures(decoded, labels, names, rows, skip_bad)
 
 
 def splits(source: str | os.PathLike[str]) -> tuple[str, ...]:
-    found = discover(Path(source)).splits
-    return tuple(split for split in SPLITS if split in found)
+    """Which of `train`, `val` and `test` a source has."""
+    return _in_order(_discover(source))
 
 
 def load_sample(split: str = "train") -> Dataset:
+    """The sample of Fashion-MNIST that ships in the package, labelled with its class names."""
     return load(SAMPLE, split)
+
+
+def _discover(source: str | os.PathLike[str]) -> Source:
+    from nearvote.datasets.discovery import discover  # the readers load on first use
+
+    return discover(source)
+
+
+def _in_order(found: Source) -> tuple[str, ...]:
+    return tuple(split for split in SPLITS if split in found.splits)
+
+
+def _checked(shape: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    if shape is None:
+        return None
+    if np.shape(shape) not in ((2,), (3,)) or not all(isinstance(side, Integral) and side >= 1 for side in shape):
+        raise InvalidInputError(f"shape must be like (28, 28), (32, 32, 3) or (3, 32, 32), not {shape!r}.")
+    return tuple(shape)
+
+
+def _resolve(found: Source, path: Path, asked: str) -> str:
+    split = split_called(str(asked))
+    if split in found.splits:
+        return split
+    own = name_and_split(path.name)[1] if path.is_file() else split_called(path.name)
+    if split and split == own and len(found.splits) == 1:
+        return "train"  # the test split of test.csv
+    raise DatasetError(f"{path} has no {asked} split, only {' and '.join(_in_order(found))}.")
+
+
+def _labels(
+    found: Source, split: str, opened: Split, options: Options, classes: Sequence[int | str] | Array | None
+) -> Array:
+    if not opened.from_text:
+        return label_rules.from_array(opened.labels)
+    if classes is not None:
+        return label_rules.from_text(opened.labels, keep_text=any(isinstance(label, str) for label in classes))
+    labels = label_rules.from_text(opened.labels)
+    # Among the classes 1, 2 and A, the label 1 is text, also in a test split that lacks A.
+    if labels.dtype.kind == "i" and split != "train" and "train" in found.splits:
+        training = _labels(found, "train", found.splits["train"](options), options, None)
+        return opened.labels if training.dtype.kind == "U" else labels
+    return labels
+
+
+def _unique(names: Array, source: object) -> Array:
+    listed = names.tolist()
+    if len(set(listed)) < len(listed):
+        name, count = Counter(listed).most_common(1)[0]
+        raise DatasetError(f"{source} has the name {name!r} {count:,} times. Each image needs a name of its own.")
+    return names
+
+
+def _arranged(images: Array, shape: tuple[int, ...] | None) -> Array:
+    if images.dtype.kind not in "biuf":
+        raise DatasetError(f"Images and vectors must hold real numbers, not values of type {images.dtype}.")
+    if shape and images.shape[1:] != shape:
+        if images.shape[1:] != (math.prod(shape),):
+            raise DatasetError(
+                f"The shape {shape} takes rows of {math.prod(shape):,} values, "
+                f"but these have {'x'.join(map(str, images.shape[1:]))}."
+            )
+        images = images.reshape(-1, *shape)
+    return channels_last(images)
+
+
+def _resized(images: Array, recipe: Recipe | None, size: Size | None, grayscale: bool, threads: int) -> Array:
+    if recipe:
+        if images.ndim == 2 or images.dtype != np.uint8 or images.shape[1:] == recipe.shape:
+            return images  # if they don't fit, the index says so
+        _log.info("Converting images of shape %s to %s, as the index holds them.", images.shape[1:], recipe)
+        return conform(images, recipe, threads=threads)
+    if size is None and not grayscale:
+        return images
+    if images.ndim == 2:
+        raise DatasetError("size and grayscale apply to images, but these rows are flat. Give their --shape.")
+    height, width = images.shape[1:3]
+    shapes = {(height, width, 3 if images.shape[3:] >= (3,) else 1): 1}
+    if size is None and images.ndim == 3:
+        return images
+    return conform(images, recipe_for(shapes, (height, width) if size is None else size, grayscale), threads=threads)
+
+
+def _report(decoded: Decoded) -> None:
+    sizes = {shape[:2] for shape in decoded.shapes}
+    if sizes - {decoded.recipe.shape[:2]}:
+        came = f"{len(sizes):,} sizes" if len(sizes) > 1 else "{}x{}".format(*min(sizes))
+        _log.info("Resized pictures of %s to %s. --size chooses another size.", came, decoded.recipe)
+
+
+def _without_failures(decoded: Decoded, labels: Array, names: Array | None, rows: Array, skip_bad: bool) -> Dataset:
+    if not decoded.failures:
+        return Dataset(decoded.images, labels, names)
+    failures = {f"row {rows[at]}" if names is None else str(names[at]): why for at, why in decoded.failures.items()}
+    if not skip_bad or len(failures) == len(labels):
+        raise unreadable(failures, "" if skip_bad else "--skip-bad leaves such files out.")
+    for name, why in failures.items():
+        _log.warning("Left out %r: %s.", name, why)
+    good = np.delete(np.arange(len(labels)), list(decoded.failures))
+    return Dataset(decoded.images[good], labels[good], None if names is None else names[good])

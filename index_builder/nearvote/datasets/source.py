@@ -1,88 +1,64 @@
 """What a reader is given, and what it hands back."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from nearvote.contract import Array, Picture
+from nearvote.contract import Array, DatasetError, LimitError, NearvoteError
+from nearvote.images import Chunks
 
 
 @dataclass(frozen=True)
 class Options:
     """The arguments of `load` that readers act on."""
 
-    shape: tuple[int, ...] | None = None
-    label_column: str | int | None = None
-    name_column: str | int | None = None
-    vector_column: str | None = None
-    mmap: bool = False
-
-
-class Pictures(NamedTuple):
-    """Images that have still to be decoded. `chunks()` yields them in order."""
-
-    chunks: Callable[[], Iterable[Sequence[Picture]]]
+    shape: tuple[int, ...] | None
+    label_column: str | int | None
+    name_column: str | int | None
+    vector_column: str | int | None
+    threads: int
 
 
 class Split(NamedTuple):
     """An opened split. The labels are read first, so that a limit spares reading the other images."""
 
     labels: Array
-    fetch: Callable[[Array], Array | Pictures]  # takes row numbers, in rising order
+    fetch: Callable[[Array], Array | Chunks]
+    """Takes row numbers in rising order, and gives an array, which may be a view of a mapped file, or pictures."""
     names: Array | None = None
-    from_text: bool = False  # the labels are text that may stand for integers
+    from_text: bool = False
+    """The labels are text, and so may stand for integers."""
+
+
+Opener: TypeAlias = Callable[[Options], Split]
 
 
 class Source(NamedTuple):
-    """A data set that a reader has recognised. `path` names it and no other."""
+    """A data set that a reader has recognised, with the path that a user would pass for it alone."""
 
     path: Path
-    splits: dict[str, Callable[[Options], Split]]
+    splits: dict[str, Opener]
 
 
 class Listing(NamedTuple):
-    """The entries of a folder, without junk and sorted by name; or one file alone."""
+    """The entries of a folder, sorted and without junk or pictures; or one file alone."""
 
     path: Path
     files: list[Path]
     folders: list[Path]
 
 
-SPLITS = ("train", "val", "test")
-
-_SPELLINGS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-    "t10k": "test",
-}
-
-
-def words(name: str) -> list[str]:
-    """The words of a file's or a column's name, in lower case: `X_Train.npy` has x, train and npy."""
-    return re.findall(r"[^\W_]+", name.casefold())
-
-
-def split_called(word: str) -> str | None:
-    """The split that a word stands for, if any."""
-    return _SPELLINGS.get(word.casefold())
-
-
-def name_and_split(name: str) -> tuple[tuple[str, ...], str | None]:
-    """A name's words less its split, and that split: `mnist_test` gives (mnist,) and test."""
-    parts = words(name)
-    for at in reversed(range(len(parts))):
-        if split := split_called(parts[at]):
-            return (*parts[:at], *parts[at + 1 :]), split
-    return tuple(parts), None
-
-
-def take(array: Array, rows: Array) -> Array:
-    """The rows of an array, without a copy if they are its first."""
-    return array[: len(rows)] if rows[-1] == len(rows) - 1 else array[rows]
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever a file system, a decompressor or a parser raises into an error that names the file."""
+    try:
+        yield
+    except NearvoteError:
+        raise
+    except MemoryError as error:
+        raise LimitError(f"{path} does not fit in memory. Pass a limit, or use .npy files with mmap.") from error
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or str(error).rstrip(".") or type(error).__name__
+        raise DatasetError(f"Can't read {getattr(error, 'filename', None) or path}: {cause}.") from error

@@ -1,18 +1,18 @@
 """Encoded images -> pixels, by one recipe for references and queries alike. Pillow loads on first use."""
 
-from nearvote.contract import Picture
-from nearvote.images.decoding import Chunks, Decoded, choose_recipe, conform, decode, decode_collection, unreadable
+from nearvote.images.decoding import (
+    Chunks,
+    Decoded,
+    choose_recipe,
+    conform,
+    count_pixels,
+    decode,
+    decode_collection,
+    unreadable,
+)
 from nearvote.images.layout import channels_last
 from nearvote.images.limits import MAX_PIXELS
 from nearvote.images.recipe import Recipe, Size, recipe_for
-
-
-def count_pixels(picture: Picture) -> int:
-    """The pixels that decoding would produce, from the header alone."""
-    from nearvote.images import opening
-
-    return opening.count_pixels(picture)
-
 
 __all__ = [
     "MAX_PIXELS",

@@ -1,7 +1,6 @@
 """A picture's header: its format, size and colours, read without decoding a pixel."""
 
 import io
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
@@ -12,6 +11,7 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from nearvote.contract import InvalidInputError, LimitError, Picture
 from nearvote.images.limits import MAX_PIXELS
+from nearvote.images.recipe import Shape
 
 # Only these parsers ever see users' bytes. Calling them directly also puts our pixel limit in the place of
 # `Image.open`'s, which is a global setting and refuses a 200-megapixel phone's photos.
@@ -24,6 +24,8 @@ _FORMATS: dict[bytes, type[ImageFile]] = {
     b"II": TiffImagePlugin.TiffImageFile,
     b"MM": TiffImagePlugin.TiffImageFile,
 }
+
+_METADATA = {"exif", "xmp", "Raw profile type exif"}
 
 
 @contextmanager
@@ -57,32 +59,17 @@ def _within_limit(image: Image.Image) -> Image.Image:
     return image
 
 
-def count_pixels(picture: Picture) -> int:
-    """The pixels that decoding would produce, from the header alone."""
-    try:
-        with opened(picture) as image:
-            return image.width * image.height
-    except InvalidInputError as error:
-        raise type(error)(f"Can't read {name_of(picture) or 'an image'}: {error}.") from error
-
-
-def name_of(picture: Picture) -> str | None:
-    """A picture's path, if it is one."""
-    return os.fspath(picture) if isinstance(picture, str | os.PathLike) else None
-
-
 def orientation(image: Image.Image) -> object:
     """The EXIF orientation that has still to be applied. Metadata that can't be parsed counts as none."""
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         return 1  # Pillow turns these itself
     try:
-        # The base method, because PNG's own decodes the whole image to look for metadata behind it.
-        return Image.Image.getexif(image).get(ExifTags.Base.Orientation) if image.info else 1
+        return image.getexif().get(ExifTags.Base.Orientation) if _METADATA & image.info.keys() else 1
     except Exception:
         return 1
 
 
-def upright_shape(image: Image.Image) -> tuple[int, int, int]:
+def shape_of(image: Image.Image) -> Shape:
     """(height, width, channels) as a viewer shows the picture."""
     width, height = image.size[::-1] if orientation(image) in (5, 6, 7, 8) else image.size
     return height, width, 1 if is_grey(image) else 3

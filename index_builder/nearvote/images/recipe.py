@@ -1,20 +1,21 @@
 """The size and the colours that an index stores its pictures in, and how they are chosen."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TypeAlias
 
 from nearvote.contract import InvalidInputError, LimitError
+from nearvote.images.limits import SMALL_PIXELS
 
 Size: TypeAlias = int | tuple[int, int]
 """The side of a square, or (height, width)."""
 
-Shapes: TypeAlias = Counter[tuple[int, int, int]]
-"""How many pictures came in each (height, width, channels), upright."""
+Shape: TypeAlias = tuple[int, int, int]
+"""A picture's (height, width, channels), upright."""
 
 MAX_SIDE = 4096
-_LARGEST_KEPT = 256 * 256  # pixels; covers the sizes that data sets are prepared in, and no camera's
 _DEFAULT_SIDE = 64
 
 
@@ -41,8 +42,8 @@ class Recipe:
         return f"{self.height}x{self.width} {'grey' if self.channels == 1 else 'colour'}"
 
 
-def recipe_for(shapes: Shapes, size: Size | None = None, grayscale: bool = False) -> Recipe:
-    """Keep the size that most pictures share, if it is small, and keep colour if any picture has it."""
+def recipe_for(shapes: Mapping[Shape, int], size: Size | None = None, grayscale: bool = False) -> Recipe:
+    """Given how many pictures have each shape: the size that most share, if it is small, and colour if any has it."""
     channels = 3 if not grayscale and any(channels > 1 for _, _, channels in shapes) else 1
     if size is not None:
         return Recipe(*_sides(size), channels)
@@ -50,7 +51,7 @@ def recipe_for(shapes: Shapes, size: Size | None = None, grayscale: bool = False
     for (height, width, _), count in shapes.items():
         sizes[height, width] += count
     for (height, width), count in sizes.items():
-        if 2 * count > sizes.total() and height * width <= _LARGEST_KEPT:
+        if 2 * count > sizes.total() and height * width <= SMALL_PIXELS:
             return Recipe(height, width, channels)
     # A fixed size, and not a typical one, so that the splits of one collection agree.
     return Recipe(_DEFAULT_SIDE, _DEFAULT_SIDE, channels)

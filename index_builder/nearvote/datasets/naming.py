@@ -1,0 +1,45 @@
+"""What the names of files and folders say about splits."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+SPLITS = ("train", "val", "test")
+
+_SPELLINGS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing", "t10k"), "test"),
+}
+_WORD = re.compile(r"[^\W_]+")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+
+
+def words(name: str) -> tuple[str, ...]:
+    """The words of a name, in lower case: `X_Train.npy` has x, train and npy."""
+    return tuple(_WORD.findall(_HUMP.sub(" ", name).casefold()))
+
+
+def split_called(word: str) -> str | None:
+    """The split that a word stands for, if any."""
+    return _SPELLINGS.get(word.casefold())
+
+
+def name_and_split(name: str) -> tuple[tuple[str, ...], str | None]:
+    """A name's words less its split, and that split: `mnist_test` gives (mnist,) and test."""
+    parts = words(name)
+    for at in reversed(range(len(parts))):
+        if split := split_called(parts[at]):
+            return parts[:at] + parts[at + 1 :], split
+    return parts, None
+
+
+def by_split(paths: Iterable[Path]) -> list[dict[str, Path]]:
+    """Group the paths whose names differ in their split alone. One that names no split is a training split."""
+    sets: defaultdict[object, dict[str, Path]] = defaultdict(dict)
+    for path in paths:
+        rest, split = name_and_split(path.name)
+        split = split or "train"
+        sets[path if split in sets[rest] else rest][split] = path
+    return list(sets.values())

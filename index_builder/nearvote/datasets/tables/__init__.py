@@ -1,0 +1,1 @@
+"""What CSV and Parquet share: which column is what, and where the pictures that a table lists lie."""

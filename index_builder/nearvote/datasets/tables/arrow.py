@@ -1,0 +1,81 @@
+"""Tables of numbers through Arrow. Importing this loads pyarrow."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from nearvote.contract import Array
+from nearvote.datasets.tables.columns import Column
+from nearvote.datasets.tables.dialect import Dialect
+from nearvote.runtime import run_parts
+
+# Arrow pays a fixed cost for each column of each block, so wide tables want large blocks.
+_BLOCK_BYTES = 1 << 22
+_FEWEST_ROWS_A_BLOCK = 256
+_ROWS_A_PART = 2000
+
+
+def read_clean_csv(
+    path: Path, dialect: Dialect, cells: Sequence[Column], numbers: Sequence[Column], threads: int
+) -> tuple[list[Array], Array] | None:
+    """The text of `cells` and the values of `numbers`, or None if any row is neither plainly right nor blank."""
+    numeric = [str(column.position) for column in numbers]
+    for dtype in (pa.uint8(), pa.float64()):
+        types = dict.fromkeys(map(str, range(dialect.width)), pa.string()) | dict.fromkeys(numeric, dtype)
+        try:
+            table = _parse(path, dialect, types, threads)
+            break
+        except pa.ArrowInvalid:
+            continue
+    else:
+        return None
+    wanted = table.select([*(str(column.position) for column in cells), *numeric])
+    blanks = {column.null_count for column in wanted.columns}
+    if blanks != {0}:
+        wanted = wanted.drop_null()
+        if blanks != {len(table) - len(wanted)}:
+            return None
+    # A stray quote can swallow rows into any text column, so all of them are searched for line breaks.
+    for name, kind in types.items():
+        if kind is not dtype and any(mark in "".join(filter(None, table[name].to_pylist())) for mark in '"\r\n\0'):
+            return None
+    texts = [np.strings.strip(np.array(wanted.column(at).to_pylist(), str)) for at in range(len(cells))]
+    values = side_by_side(wanted.select(range(len(cells), wanted.num_columns)), threads)
+    if any((text == "").any() for text in texts) or (values.dtype.kind == "f" and not np.isfinite(values).all()):
+        return None
+    return texts, values
+
+
+def _parse(path: Path, dialect: Dialect, types: dict[str, pa.DataType], threads: int) -> pa.Table:
+    def blank(row: csv.InvalidRow) -> str:
+        return "error" if row.text.replace(dialect.delimiter, "").strip() else "skip"
+
+    block = min(max(_BLOCK_BYTES, 4 * dialect.width * _FEWEST_ROWS_A_BLOCK), 1 << 30)
+    with pa.input_stream(path) as stream:
+        return csv.read_csv(
+            stream,
+            csv.ReadOptions(
+                use_threads=threads > 1, block_size=block, skip_rows=dialect.skipped, column_names=[*types]
+            ),
+            csv.ParseOptions(delimiter=dialect.delimiter, invalid_row_handler=blank),
+            csv.ConvertOptions(
+                column_types=types, null_values=[""], strings_can_be_null=True, decimal_point=dialect.decimal
+            ),
+        )
+
+
+def side_by_side(table: pa.Table, threads: int) -> Array:
+    """Columns of numbers without nulls, as one (n, columns) array."""
+    batches = [batch for batch in table.to_batches(_ROWS_A_PART) if len(batch)]
+    starts = np.cumsum([0, *map(len, batches)])
+    dtype = np.result_type(*(kind.to_pandas_dtype() for kind in set(table.schema.types)))
+    values = np.empty((len(table), table.num_columns), dtype)
+
+    def work(part: slice) -> None:
+        values[starts[part.start] : starts[part.stop]] = batches[part.start].to_tensor(row_major=False).to_numpy()
+
+    run_parts(work, len(batches), 1, threads)
+    return values
