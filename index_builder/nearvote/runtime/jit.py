@@ -14,6 +14,7 @@ from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_INNER = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _log = logging.getLogger("nearvote")
 _kernels: set[object] = set()
 
@@ -32,8 +33,12 @@ def kernel(function: Function) -> Function:
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call. It may not allocate, and in return counts no references."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(function, error_model="numpy", **options))
+    return cast(Function, numba.njit(function, **_INNER))
+
+
+def inlined(function: Function) -> Function:
+    """A `subroutine` that is always merged into its callers, for the bodies of hot loops."""
+    return cast(Function, numba.njit(function, forceinline=True, **_INNER))
 
 
 @cache

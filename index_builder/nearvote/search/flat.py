@@ -1,0 +1,34 @@
+"""The flat kind: FAISS's brute force, made exact."""
+
+from typing import Self
+
+import faiss
+
+from nearvote.contract import Array
+from nearvote.search.kernels.nearest import Nearest
+from nearvote.search.proposals import FaissSearcher, faiss_metric
+from nearvote.search.references import References
+from nearvote.search.space import Space
+
+
+class Flat(FaissSearcher):
+    """Exact at any recall."""
+
+    kind = "flat"
+
+    @classmethod
+    def build(cls, space: Space, references: References, threads: int) -> Self:
+        """Index the references."""
+        return cls.filled(space, references, faiss.IndexFlat(space.width, faiss_metric(space)), threads)
+
+    def calibrate(self, threads: int) -> None:
+        """There is no effort to choose."""
+
+    def _nearest(self, queries: Array, k: int, effort: Array | None, threads: int) -> Nearest:
+        return self._decide(queries, k, threads)
+
+    def _updated(self, references: References, kept: Array, threads: int) -> Self:
+        return self.build(self.space, references, threads)
+
+    def _retrained(self, references: References, threads: int) -> Self:
+        return self.build(self.space, references, threads)

@@ -1,0 +1,248 @@
+"""Coordinates held in 8 bits, and the lower bounds on distance that they give.
+
+A reference's *record* at one level is a code for each coordinate, padding, and a trailer of two float32: the decoded
+vector's squared length, and its slack, which is how far rounding and clipping moved it. A query is rounded too. By the
+triangle inequality, the distance between the two rounded vectors, less both slacks, is still a lower bound. Squared
+lengths and steps are made smaller, and slacks larger, by FLOAT32_SLACK, to cover the arithmetic here.
+
+The first level is stored in *blocks* of BLOCK references, interleaved so that each vector lane is one reference.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearvote.contract import Array
+from nearvote.runtime.jit import inlined, subroutine
+from nearvote.search.kernels import simd
+from nearvote.search.kernels.distance import L1, LANES
+from nearvote.search.kernels.projection import FLOAT32_SLACK, INT16_LENGTH
+
+BLOCK = 16
+TRAILER = 8  # bytes
+MIDDLE = 128  # the code of a coordinate at its origin
+MOST_L2_COORDINATES = 512  # times INT16_LENGTH times MIDDLE still fits int32
+ORIGIN, STEP, INVERSE_STEP = range(3)
+_SQUARE, _FACTOR, _BIAS, _SLACK = range(4)
+_SHRUNK, _GROWN = 1 - FLOAT32_SLACK, 1 + 4 * FLOAT32_SLACK
+_BOX_SHRUNK = 1 - 2.0**-10  # covers a float32 sum of thousands of terms
+
+
+class Tables(NamedTuple):
+    """All that a sieve knows of its references, short of their values."""
+
+    starts: Array  # int64, (levels + 1,): where each level's coordinates, and its record, begin
+    first_width: int  # the first level's coordinates
+    grid: Array  # float64, (3, coordinates): ORIGIN, STEP, INVERSE_STEP. Under L1 a level has one step.
+    blocks: Array  # uint8, (blocks, bytes): the first level, cell after cell
+    rows: Array  # int32: the reference at each position of the blocks
+    records: Array  # uint8, (references, bytes): the other levels
+    cell_starts: Array  # int64, (cells + 1,): positions
+    centres: Array  # uint8: the cells' centres, as blocks
+    boxes: Array  # uint8, (blocks of cells, bytes): each coordinate's least and greatest codes, then the greatest slack
+
+
+class Probe(NamedTuple):
+    """A query, rounded for comparison with codes."""
+
+    weights: Array  # int16, (coordinates,). Under L1 it holds uint8 codes instead.
+    terms: Array  # float64, (levels, 4)
+
+
+@subroutine
+def encode(metric: int, tables: Tables, coordinates: Array, row: int, slack: float, level: int, records: Array) -> None:
+    """Write one level of a reference's record, at the place that its coordinates have."""
+    start, end = tables.starts[level], tables.starts[level + 1]
+    base = row * records.shape[1]
+    squares, errors = simd.splat(0, np.float64, LANES), simd.splat(0, np.float64, LANES)
+    for at in range(start, end, LANES):
+        moved = _moved(tables.grid, coordinates, row, at)
+        codes = simd.nearest_whole(_clipped(moved * _grid(tables.grid, INVERSE_STEP, at)))
+        simd.store(records, base + at, _as_bytes(codes))
+        decoded = codes * _grid(tables.grid, STEP, at)
+        squares += decoded * decoded
+        errors += simd.absolute(moved - decoded) if metric == L1 else (moved - decoded) * (moved - decoded)
+    error = simd.total(errors) if metric == L1 else math.sqrt(simd.total(errors))
+    simd.store(records, base + end - TRAILER, np.float32(simd.total(squares) * _SHRUNK))
+    simd.store(records, base + end - TRAILER // 2, np.float32((slack + error) * _GROWN))
+
+
+@subroutine
+def prepare(metric: int, tables: Tables, coordinates: Array, row: int, slack: float, levels: int, probe: Probe) -> None:
+    """Round a query for its first `levels` levels."""
+    for level in range(levels):
+        start, end = tables.starts[level], tables.starts[level + 1]
+        if metric == L1:
+            moved = _prepare_codes(tables.grid, coordinates, row, start, end, probe, level)
+        else:
+            moved = _prepare_weights(tables.grid, coordinates, row, start, end, probe, level)
+        probe.terms[level, _SLACK] = slack * _GROWN + moved
+
+
+@inlined
+def _prepare_codes(grid: Array, coordinates: Array, row: int, start: int, end: int, probe: Probe, level: int) -> float:
+    """What clipping cuts off a query is part of its L1 distance from every code, so it counts against the slack."""
+    errors, excess = simd.splat(0, np.float64, LANES), simd.splat(0, np.float64, LANES)
+    for at in range(start, end, LANES):
+        exact = _moved(grid, coordinates, row, at) * _grid(grid, INVERSE_STEP, at)
+        clipped = _clipped(exact)
+        codes = simd.nearest_whole(clipped)
+        simd.store(probe.weights, at, _as_bytes(codes))
+        errors += simd.absolute(clipped - codes)
+        excess += simd.absolute(exact - clipped)
+    probe.terms[level, _FACTOR] = grid[STEP, start] * _SHRUNK
+    return float(grid[STEP, start] * (simd.total(errors) * _GROWN - simd.total(excess) * _SHRUNK))
+
+
+@inlined
+def _prepare_weights(
+    grid: Array, coordinates: Array, row: int, start: int, end: int, probe: Probe, level: int
+) -> float:
+    """Folding each coordinate's step into the query's weight makes q.r one integer product with the codes."""
+    largest = simd.splat(1e-30, np.float64, LANES)
+    for at in range(start, end, LANES):
+        largest = simd.greater(simd.absolute(_moved(grid, coordinates, row, at) * _grid(grid, STEP, at)), largest)
+    unit = simd.greatest(largest) / INT16_LENGTH
+    units, inverses = simd.splat(unit, np.float64, LANES), simd.splat(1 / unit, np.float64, LANES)
+    sums = squares = errors = simd.splat(0, np.float64, LANES)
+    for at in range(start, end, LANES):
+        moved = _moved(grid, coordinates, row, at)
+        weights = simd.nearest_whole(moved * _grid(grid, STEP, at) * inverses)
+        simd.store(probe.weights, 2 * at, simd.convert(weights, np.int16))
+        decoded = weights * units * _grid(grid, INVERSE_STEP, at)
+        sums += weights
+        squares += decoded * decoded
+        errors += (moved - decoded) * (moved - decoded)
+    probe.terms[level, _SQUARE], probe.terms[level, _FACTOR] = simd.total(squares) * _SHRUNK, 2 * unit
+    probe.terms[level, _BIAS] = -MIDDLE * simd.total(sums)
+    return math.sqrt(simd.total(errors)) * _GROWN
+
+
+@inlined
+def _grid(grid: Array, which: int, at: int) -> Any:
+    return simd.load(grid, 8 * (which * grid.shape[1] + at), np.float64, LANES)
+
+
+@inlined
+def _moved(grid: Array, coordinates: Array, row: int, at: int) -> Any:
+    part = simd.load(coordinates, 4 * (row * coordinates.shape[1] + at), np.float32, LANES)
+    return simd.convert(part, np.float64) - _grid(grid, ORIGIN, at)
+
+
+@inlined
+def _clipped(steps: Any) -> Any:
+    low, high = simd.splat(-MIDDLE, np.float64, LANES), simd.splat(MIDDLE - 1, np.float64, LANES)
+    return simd.lesser(simd.greater(steps, low), high)
+
+
+@inlined
+def _as_bytes(codes: Any) -> Any:
+    return simd.convert(simd.convert(codes + simd.splat(MIDDLE, np.float64, LANES), np.int32), np.uint8)
+
+
+@inlined
+def floats(value: float) -> Any:
+    """The value in each of a block's float32 lanes."""
+    return simd.splat(value, np.float32, BLOCK)
+
+
+@inlined
+def block_distances(metric: int, blocks: Array, block: int, width: int, probe: Probe) -> Any:
+    """The first level's distances from the rounded query to a block's decoded vectors."""
+    base, factor = block * blocks.shape[1], floats(probe.terms[0, _FACTOR])
+    if metric == L1:
+        gaps = simd.splat(0, np.int64, BLOCK)
+        for at in range(0, width, 8):
+            codes = simd.load(blocks, base + BLOCK * at, np.uint8, 128)
+            gaps += simd.sum_differences(codes, simd.load_repeated(probe.weights, at, np.int64, np.uint8, 128))
+        return simd.convert(simd.convert(gaps, np.int32), np.float32) * factor
+    products = simd.splat(probe.terms[0, _BIAS], np.int32, BLOCK)
+    for at in range(0, width, 2):
+        codes = simd.convert(simd.load(blocks, base + BLOCK * at, np.uint8, 32), np.int16)
+        products += simd.multiply_pairs(codes, simd.load_repeated(probe.weights, 2 * at, np.int32, np.int16, 32))
+    squares = simd.load(blocks, base + BLOCK * width, np.float32, BLOCK) + floats(probe.terms[0, _SQUARE])
+    return simd.square_root(simd.greater(squares - simd.convert(products, np.float32) * factor, floats(0)))
+
+
+@inlined
+def block_bounds(metric: int, blocks: Array, block: int, width: int, probe: Probe) -> Any:
+    """Lower bounds on the distances to a block's references."""
+    slacks = simd.load(blocks, block * blocks.shape[1] + BLOCK * (width + 4), np.float32, BLOCK)
+    return block_distances(metric, blocks, block, width, probe) - (slacks + floats(probe.terms[0, _SLACK]))
+
+
+@inlined
+def record_bound(metric: int, tables: Tables, row: int, level: int, probe: Probe) -> float:
+    """A lower bound on the distance to one reference, at a level after the first."""
+    records, start, end = tables.records, tables.starts[level], tables.starts[level + 1]
+    base = row * records.shape[1] - tables.starts[1]
+    slack = simd.load_one(records, base + end - TRAILER // 2, np.float32) + probe.terms[level, _SLACK]
+    if metric == L1:
+        gaps = simd.splat(0, np.int64, 4)
+        for at in range(start, end - 32, 32):
+            codes = simd.load(records, base + at, np.uint8, 32)
+            gaps += simd.sum_differences(codes, simd.load(probe.weights, at, np.uint8, 32))
+        codes, query = (
+            simd.load(records, base + end - 32, np.uint8, 32),
+            simd.load(probe.weights, end - 32, np.uint8, 32),
+        )
+        gaps += simd.without_last(simd.sum_differences(codes, query))  # the last sum is the trailer's
+        return float(simd.total(gaps) * probe.terms[level, _FACTOR] - slack)
+    products = simd.splat(0, np.int32, 16)
+    for at in range(start, end, 32):  # the trailer's weights are 0
+        codes = simd.convert(simd.load(records, base + at, np.uint8, 32), np.int16)
+        products += simd.multiply_pairs(codes, simd.load(probe.weights, 2 * at, np.int16, 32))
+    product = np.int32(simd.total(products) + np.int64(probe.terms[level, _BIAS]))  # undoes any wrapping of the total
+    square = simd.load_one(records, base + end - TRAILER, np.float32) + probe.terms[level, _SQUARE]
+    return float(math.sqrt(np.float32(max(square - product * probe.terms[level, _FACTOR], 0.0))) - slack)
+
+
+@subroutine
+def box_bounds(metric: int, tables: Tables, coordinates: Array, row: int, slack: float, bounds: Array) -> None:
+    """Lower bounds on the distances to all the references of each cell."""
+    boxes, grid, width = tables.boxes, tables.grid, tables.first_width
+    for block in range(len(boxes)):
+        simd.store(bounds, 4 * BLOCK * block, floats(0))
+    margin = slack * _GROWN
+    for at in range(width):
+        code = floats((coordinates[row, at] - grid[ORIGIN, at]) * grid[INVERSE_STEP, at] + MIDDLE)
+        step = floats(grid[STEP, at])
+        margin += grid[STEP, at] * MIDDLE * FLOAT32_SLACK  # `code` is rounded
+        for block in range(len(boxes)):
+            base = block * boxes.shape[1] + 2 * BLOCK * at
+            low = simd.convert(simd.load(boxes, base, np.uint8, BLOCK), np.float32)
+            high = simd.convert(simd.load(boxes, base + BLOCK, np.uint8, BLOCK), np.float32)
+            gap = (code - simd.lesser(simd.greater(code, low), high)) * step
+            term = simd.absolute(gap) if metric == L1 else gap * gap
+            simd.store(bounds, 4 * BLOCK * block, simd.load(bounds, 4 * BLOCK * block, np.float32, BLOCK) + term)
+    for block in range(len(boxes)):
+        sums = simd.load(bounds, 4 * BLOCK * block, np.float32, BLOCK)
+        slacks = simd.load(boxes, block * boxes.shape[1] + 2 * BLOCK * width, np.float32, BLOCK) + floats(margin)
+        apart = sums if metric == L1 else simd.square_root(sums)
+        simd.store(bounds, 4 * BLOCK * block, apart * floats(_BOX_SHRUNK) - slacks)
+
+
+@subroutine
+def centre_distances(metric: int, tables: Tables, probe: Probe, distances: Array) -> None:
+    """The first level's distance to each cell's centre. The padding's are infinite."""
+    for block in range(len(tables.centres)):
+        simd.store(
+            distances, 4 * BLOCK * block, block_distances(metric, tables.centres, block, tables.first_width, probe)
+        )
+    for cell in range(len(tables.cell_starts) - 1, len(distances)):
+        distances[cell] = np.inf
+
+
+@subroutine
+def least(distances: Array) -> int:
+    """The position of the least of whole blocks of float32."""
+    lowest = floats(np.inf)
+    for at in range(0, len(distances), BLOCK):
+        lowest = simd.lesser(simd.load(distances, 4 * at, np.float32, BLOCK), lowest)
+    lowest = floats(-simd.greatest(floats(0) - lowest))
+    for at in range(0, len(distances), BLOCK):
+        mask = simd.not_above(simd.load(distances, 4 * at, np.float32, BLOCK), lowest)
+        if mask:
+            return int(at + simd.lowest_bit(mask))
+    return 0

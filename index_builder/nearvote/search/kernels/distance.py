@@ -1,0 +1,136 @@
+"""The exact distance: the one key that orders neighbours for every kind of index.
+
+Two 8-bit vectors are compared in integers, anything else in float64. The float sums have a fixed order and no fused
+multiply-add, so every processor gives the same bits, and for whole numbers the same bits as the integers do.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearvote.contract import Array
+from nearvote.runtime.jit import inlined, subroutine
+from nearvote.search.kernels import simd
+
+L2, L1, COSINE = range(3)
+LANES = 8
+_SAFE_BYTES = 32_768  # a 32-bit sum holds this many squared differences of bytes
+
+
+class Key(NamedTuple):
+    """The definition of distance. A normalised vector is `(vector - offset) * scale`."""
+
+    metric: int
+    width: int  # d
+    scaled: bool  # whether any scale differs from 1
+    divisor: float  # of the finished L1 or L2 distance
+    offset: Array  # float64, padded with zeros to whole vectors of LANES
+    scale: Array  # likewise
+
+
+@inlined
+def values(vectors: Array, row: int, start: int, width: int) -> Any:
+    """LANES coordinates of one raw vector from `start` on, as float64, with zeros past the vector's end."""
+    size, left = vectors.shape[1], width - start
+    at = row * size
+    if left >= LANES:
+        if size == width:
+            return simd.convert(simd.load(vectors, at + start, np.uint8, LANES), np.float64)
+        if size == 4 * width:
+            return simd.convert(simd.load(vectors, at + 4 * start, np.float32, LANES), np.float64)
+        return simd.load(vectors, at + 8 * start, np.float64, LANES)
+    if size == width:
+        return simd.convert(simd.load_first(vectors, at + start, np.uint8, LANES, left), np.float64)
+    if size == 4 * width:
+        return simd.convert(simd.load_first(vectors, at + 4 * start, np.float32, LANES, left), np.float64)
+    return simd.load_first(vectors, at + 8 * start, np.float64, LANES, left)
+
+
+@inlined
+def normalized(key: Key, vectors: Array, row: int, start: int) -> Any:
+    """`values`, normalised."""
+    centred = values(vectors, row, start, key.width) - simd.load(key.offset, 8 * start, np.float64, LANES)
+    return centred * simd.load(key.scale, 8 * start, np.float64, LANES)
+
+
+@subroutine
+def inverse_length(key: Key, vectors: Array, row: int) -> float:
+    """What turns a normalised vector into the point that is compared: under cosine 1 / length (0 for none), else 1."""
+    if key.metric != COSINE:
+        return 1.0
+    squares = simd.splat(0, np.float64, LANES)
+    for start in range(0, key.width, LANES):
+        part = normalized(key, vectors, row, start)
+        squares += part * part
+    length = math.sqrt(simd.total(squares))
+    return 1 / length if length > 0 else 0.0
+
+
+@inlined
+def distance(key: Key, queries: Array, query: int, query_inverse: float, references: Array, row: int) -> float:
+    """The exact distance between one query, whose `inverse_length` is given, and one reference."""
+    if key.metric == COSINE:
+        return _cosine(key, queries, query, query_inverse, references, row)
+    if queries.shape[1] == references.shape[1] == key.width and not key.scaled:
+        summed = float(_sum_of_bytes(key.metric, queries, query, references, row))
+    else:
+        summed = _sum_of_floats(key, queries, query, references, row)
+    return (summed if key.metric == L1 else math.sqrt(summed)) / key.divisor
+
+
+@subroutine
+def _sum_of_bytes(metric: int, queries: Array, query: int, references: Array, row: int) -> int:
+    width = references.shape[1]
+    first, second = query * width, row * width
+    summed = 0
+    if metric == L1:
+        done = width - width % 32
+        gaps = simd.splat(0, np.int64, 4)
+        for at in range(0, done, 32):
+            a, b = simd.load(queries, first + at, np.uint8, 32), simd.load(references, second + at, np.uint8, 32)
+            gaps += simd.sum_differences(a, b)
+        summed = simd.total(gaps)
+    else:
+        done = width - width % 16
+        for start in range(0, done, _SAFE_BYTES):
+            squares = simd.splat(0, np.int32, 8)
+            for at in range(start, min(start + _SAFE_BYTES, done), 16):
+                a, b = simd.load(queries, first + at, np.uint8, 16), simd.load(references, second + at, np.uint8, 16)
+                gap = simd.convert(a, np.int16) - simd.convert(b, np.int16)
+                squares += simd.multiply_pairs(gap, gap)
+            summed += simd.total(squares)
+    for at in range(done, width):
+        last = np.int64(simd.load_one(queries, first + at, np.uint8)) - simd.load_one(references, second + at, np.uint8)
+        summed += abs(last) if metric == L1 else last * last
+    return summed
+
+
+@subroutine
+def _sum_of_floats(key: Key, queries: Array, query: int, references: Array, row: int) -> float:
+    sums = simd.splat(0, np.float64, LANES)
+    for start in range(0, key.width, LANES):
+        gap = values(queries, query, start, key.width) - values(references, row, start, key.width)
+        gap *= simd.load(key.scale, 8 * start, np.float64, LANES)
+        sums += simd.absolute(gap) if key.metric == L1 else gap * gap
+    return float(simd.total(sums))
+
+
+@subroutine
+def _cosine(key: Key, queries: Array, query: int, query_inverse: float, references: Array, row: int) -> float:
+    """1 - cos, as half the squared distance between unit vectors: never negative, and 0 for a vector and itself."""
+    row_inverse = inverse_length(key, references, row)
+    if query_inverse == 0 or row_inverse == 0:
+        return 1.0
+    first, second = simd.splat(query_inverse, np.float64, LANES), simd.splat(row_inverse, np.float64, LANES)
+    squares = simd.splat(0, np.float64, LANES)
+    for start in range(0, key.width, LANES):
+        gap = normalized(key, queries, query, start) * first - normalized(key, references, row, start) * second
+        squares += gap * gap
+    return min(float(simd.total(squares)) / 2, 2.0)
+
+
+@inlined
+def span(key: Key, exact: float) -> float:
+    """How far apart, in L1 or L2, the compared points of two vectors at that exact distance can lie."""
+    return math.sqrt(2 * exact) if key.metric == COSINE else exact * key.divisor

@@ -1,0 +1,261 @@
+"""Explicit vectors for numba kernels.
+
+A `Vector` is a fixed number of lanes of one type, with `+`, `-` and `*` lane by lane. Everything is target-neutral
+LLVM IR, which LLVM fits to the processor's registers; the one x86 instruction is gated and has a neutral twin.
+Loads and stores take an offset in bytes from the start of a C-ordered array, and check no bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_I1, _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    """The numba type of `lanes` values of `dtype`."""
+
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        self.is_float = isinstance(dtype, types.Float)
+        super().__init__(f"Vector({dtype}x{lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
+
+
+def _operation(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Make a kernel-callable of `emit(builder, result_type, *operands)`. `result` maps argument types to the result's."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def typed(_: Any, *arguments: Any) -> Any:
+            def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+                unpacked = zip(arguments, cgutils.unpack_tuple(builder, values[0]), strict=True)
+                operands = [_Operand(context, builder, *pair) for pair in unpacked]
+                return emit(builder, context.get_value_type(signature.return_type), *operands)
+
+            return result(*arguments)(types.StarArgTuple.from_types(arguments)), generate
+
+        typed.__name__ = emit.__name__
+        return intrinsic(prefer_literal=True)(typed)
+
+    return decorate
+
+
+class _Operand:
+    """An argument's numba type and its LLVM value."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        self._context, self._builder, self.kind, self.value = context, builder, kind, value
+
+    def cast(self, kind: Any) -> Any:
+        return self._context.cast(self._builder, self.value, self.kind, kind)
+
+    def address(self, offset: "_Operand", pointee: Any) -> Any:
+        data = self._context.make_array(self.kind)(self._context, self._builder, self.value).data
+        byte = self._builder.gep(self._builder.bitcast(data, _I8.as_pointer()), [offset.cast(types.intp)])
+        return self._builder.bitcast(byte, pointee.as_pointer())
+
+
+def _vector_of(dtype: Any, lanes: Any) -> Vector:
+    return Vector(dtype.instance_type, lanes.literal_value)
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    signature = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+
+
+def _suffix(vector: Any) -> str:
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def _pick(builder: Any, vector: Any, lanes: Any, more: Any = None) -> Any:
+    indices = ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes))
+    return builder.shuffle_vector(vector, vector if more is None else more, indices)
+
+
+def _repeat(builder: Any, value: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.Constant(ir.VectorType(value.type, 1), None), value, _I32(0))
+    return _pick(builder, single, [0] * lanes)
+
+
+def _add_neighbours(builder: Any, vector: Any) -> Any:
+    evens, odds = (_pick(builder, vector, range(first, vector.type.count, 2)) for first in (0, 1))
+    return builder.add(evens, odds)
+
+
+@_operation(lambda array, offset, dtype, lanes: _vector_of(dtype, lanes))
+def load(builder: Any, result: Any, array: Any, offset: Any, dtype: Any, lanes: Any) -> Any:
+    """`load(array, offset, dtype, lanes)`"""
+    return builder.load(array.address(offset, result), align=1)
+
+
+@_operation(lambda array, offset, dtype: dtype.instance_type)
+def load_one(builder: Any, result: Any, array: Any, offset: Any, dtype: Any) -> Any:
+    """`load_one(array, offset, dtype)`: a scalar."""
+    return builder.load(array.address(offset, result), align=1)
+
+
+@_operation(lambda array, offset, dtype, lanes, count: _vector_of(dtype, lanes))
+def load_first(builder: Any, result: Any, array: Any, offset: Any, dtype: Any, lanes: Any, count: Any) -> Any:
+    """`load_first(array, offset, dtype, lanes, count)`: lanes from `count` on are 0, and their memory is not read."""
+    indices = ir.Constant(ir.VectorType(_I32, result.count), list(range(result.count)))
+    wanted = builder.icmp_signed("<", indices, _repeat(builder, count.cast(types.int32), result.count))
+    name = f"llvm.masked.load.{_suffix(result)}.p0"
+    return _call(builder, name, result, array.address(offset, result), _I32(1), wanted, ir.Constant(result, None))
+
+
+@_operation(lambda array, offset, word, dtype, lanes: _vector_of(dtype, lanes))
+def load_repeated(builder: Any, result: Any, array: Any, offset: Any, word: Any, dtype: Any, lanes: Any) -> Any:
+    """`load_repeated(array, offset, word, dtype, lanes)`: one integer of type `word`, repeated to fill the vector."""
+    bits = word.kind.instance_type.bitwidth
+    value = builder.load(array.address(offset, ir.IntType(bits)), align=1)
+    return builder.bitcast(_repeat(builder, value, result.count * result.element.width // bits), result)
+
+
+@_operation(lambda array, offset, value: types.none)
+def store(builder: Any, result: Any, array: Any, offset: Any, value: Any) -> Any:
+    """`store(array, offset, value)`: a vector or a scalar."""
+    builder.store(value.value, array.address(offset, value.value.type), align=1)
+    return ir.Constant(result, None)
+
+
+@_operation(lambda array, offset: types.none)
+def prefetch(builder: Any, result: Any, array: Any, offset: Any) -> Any:
+    """`prefetch(array, offset)`: start to bring that cache line in."""
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), array.address(offset, _I8), _I32(0), _I32(3), _I32(1))
+    return ir.Constant(result, None)
+
+
+@_operation(lambda value, dtype, lanes: _vector_of(dtype, lanes))
+def splat(builder: Any, result: Any, value: Any, dtype: Any, lanes: Any) -> Any:
+    """`splat(value, dtype, lanes)`: the value in every lane."""
+    return _repeat(builder, value.cast(dtype.kind.instance_type), result.count)
+
+
+@_operation(lambda vector, dtype: Vector(dtype.instance_type, vector.lanes))
+def convert(builder: Any, result: Any, vector: Any, dtype: Any) -> Any:
+    """`convert(vector, dtype)`: as `astype` does, for values that fit."""
+    source, target = vector.kind.dtype, dtype.kind.instance_type
+    wider = target.bitwidth > source.bitwidth
+    if vector.kind.is_float:
+        emit = (builder.fpext if wider else builder.fptrunc) if isinstance(target, types.Float) else builder.fptosi
+    elif isinstance(target, types.Float):
+        emit = builder.sitofp if source.signed else builder.uitofp
+    else:
+        emit = (builder.sext if source.signed else builder.zext) if wider else builder.trunc
+    return emit(vector.value, result)
+
+
+def _float_function(name: str) -> Any:
+    @_operation(lambda vector: vector)
+    def apply(builder: Any, result: Any, vector: Any) -> Any:
+        return _call(builder, f"llvm.{name}.{_suffix(result)}", result, vector.value)
+
+    return apply
+
+
+absolute, square_root, nearest_whole = map(_float_function, ("fabs", "sqrt", "rint"))
+
+
+def _float_choice(comparison: str) -> Any:
+    @_operation(lambda first, second: first)
+    def choose(builder: Any, result: Any, first: Any, second: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(comparison, first.value, second.value), first.value, second.value)
+
+    return choose
+
+
+greater, lesser = map(_float_choice, "><")
+
+
+@_operation(lambda vector: vector)
+def without_last(builder: Any, result: Any, vector: Any) -> Any:
+    """`without_last(vector)`: the vector with 0 in its last lane."""
+    return builder.insert_element(vector.value, result.element(0), _I32(result.count - 1))
+
+
+def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    while (count := vector.type.count) > 1:
+        vector = combine(_pick(builder, vector, range(count // 2)), _pick(builder, vector, range(count // 2, count)))
+    return builder.extract_element(vector, _I32(0))
+
+
+@_operation(lambda vector: vector.dtype)
+def total(builder: Any, result: Any, vector: Any) -> Any:
+    """`total(vector)`: the sum of the lanes, added half onto half, so that every processor rounds alike."""
+    return _fold(builder, vector.value, builder.fadd if vector.kind.is_float else builder.add)
+
+
+@_operation(lambda vector: vector.dtype)
+def greatest(builder: Any, result: Any, vector: Any) -> Any:
+    """`greatest(vector)`: the greatest lane of a float vector."""
+    return _fold(builder, vector.value, lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+@_operation(lambda first, second: types.int64)
+def not_above(builder: Any, result: Any, first: Any, second: Any) -> Any:
+    """`not_above(first, second)`: a mask whose bit i is set unless `first[i] > second[i]`."""
+    lanes = builder.fcmp_unordered("<=", first.value, second.value)
+    return builder.zext(builder.bitcast(lanes, ir.IntType(first.kind.lanes)), _I64)
+
+
+@_operation(lambda mask: types.int64)
+def lowest_bit(builder: Any, result: Any, mask: Any) -> Any:
+    """`lowest_bit(mask)`: the position of the lowest set bit of a mask that is not 0."""
+    return builder.cttz(mask.cast(types.int64), _I1(1))
+
+
+@_operation(lambda first, second: Vector(types.int32, first.lanes // 2))
+def multiply_pairs(builder: Any, result: Any, first: Any, second: Any) -> Any:
+    """`multiply_pairs(first, second)`: products of int16 lanes, summed two by two. On x86, `pmaddwd`."""
+    wide = ir.VectorType(_I32, first.kind.lanes)
+    return _add_neighbours(builder, builder.mul(builder.sext(first.value, wide), builder.sext(second.value, wide)))
+
+
+@_operation(lambda first, second: Vector(types.int64, first.lanes // 8))
+def sum_differences(builder: Any, result: Any, first: Any, second: Any) -> Any:
+    """`sum_differences(first, second)`: absolute differences of uint8 lanes, summed eight by eight. On x86, `psadbw`."""
+    a, b, lanes = first.value, second.value, first.kind.lanes
+    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    if "+avx2" in features and lanes % 32 == 0:
+        pieces = [
+            _call(builder, "llvm.x86.avx2.psad.bw", ir.VectorType(_I64, 4), *(_pick(builder, x, part) for x in (a, b)))
+            for part in (range(start, start + 32) for start in range(0, lanes, 32))
+        ]
+        while len(pieces) > 1:
+            pairs = zip(pieces[::2], pieces[1::2], strict=True)
+            pieces = [_pick(builder, low, range(2 * low.type.count), high) for low, high in pairs]
+        return pieces[0]
+    gaps = builder.select(builder.icmp_unsigned(">", a, b), builder.sub(a, b), builder.sub(b, a))
+    sums = builder.zext(gaps, ir.VectorType(_I16, lanes))
+    for _ in range(3):
+        sums = _add_neighbours(builder, sums)
+    return builder.zext(sums, result)
+
+
+def _define_operator(symbols: tuple[Any, ...], instruction: str) -> None:
+    def typer(_: Any) -> Callable[[Any, Any], Any]:
+        return lambda first, second: first if isinstance(first, Vector) and first == second else None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return getattr(builder, "f" + instruction if signature.return_type.is_float else instruction)(*values)
+
+    for symbol in symbols:
+        type_callable(symbol)(typer)
+        lower_builtin(symbol, Vector, Vector)(generate)
+
+
+_define_operator((operator.add, operator.iadd), "add")
+_define_operator((operator.sub, operator.isub), "sub")
+_define_operator((operator.mul, operator.imul), "mul")

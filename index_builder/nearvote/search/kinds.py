@@ -1,0 +1,82 @@
+"""Building and restoring a searcher of any kind. FAISS is imported only for the steps that use it."""
+
+import time
+from importlib import import_module
+
+import numpy as np
+
+from nearvote.contract import Array, InvalidInputError, Kind
+from nearvote.runtime import step
+from nearvote.search.references import References
+from nearvote.search.results import Stored
+from nearvote.search.scan import Scan
+from nearvote.search.searcher import Searcher
+from nearvote.search.sieve import Sieve
+from nearvote.search.space import Space
+
+_MODULES = {"Flat": "flat", "Ivf": "ivf", "Scan": "scan", "Sieve": "sieve"}  # by class, as `export` names it
+_SURE_SHARE = 0.1  # a sieve that expects to do less than this share of a scan's work beats FAISS without a race
+_RACE_QUERIES = 256
+
+
+def build_searcher(
+    vectors: Array,
+    space: Space,
+    kind: Kind = "auto",
+    *,
+    ids: Array | None = None,
+    nlist: int | None = None,
+    calibrate: bool = True,
+    threads: int = 1,
+) -> Searcher:
+    """Index (n, d) vectors under ascending `ids`. Without calibration, search is exact at any recall."""
+    if nlist is not None and kind != "ivf":
+        raise InvalidInputError(f"nlist is for kind ivf, not {kind}.")
+    references = References.of(vectors, np.arange(len(vectors)) if ids is None else ids, space)
+    searcher: Searcher
+    if kind == "auto":
+        searcher = _faster(space, references, threads)
+    elif kind == "sieve":
+        searcher = Sieve.build(space, references, threads)
+    elif kind == "flat":
+        searcher = _flat(space, references, threads)
+    else:
+        from nearvote.search.ivf import Ivf
+
+        searcher = Ivf.build(space, references, threads, nlist)
+    if calibrate:
+        searcher.calibrate(threads)
+    return searcher
+
+
+def restore_searcher(stored: Stored, space: Space) -> Searcher:
+    """The inverse of `Searcher.export`."""
+    name = stored.settings["engine"]
+    engine: type[Searcher] = getattr(import_module(f"nearvote.search.{_MODULES[name]}"), name)
+    return engine.restore(stored, space)
+
+
+def _flat(space: Space, references: References, threads: int) -> Searcher:
+    from nearvote.search.flat import Flat
+
+    return Flat.build(space, references, threads)
+
+
+def _faster(space: Space, references: References, threads: int) -> Searcher:
+    """The faster exact kind. Where the sieve's bounds prune little, the two kinds race."""
+    if Scan.suits(references):
+        return Scan(space, references)
+    plan = Sieve.plan(space, references, threads)
+    sieve = Sieve.build(space, references, threads, plan)
+    if plan.cost_share < _SURE_SHARE:
+        return sieve
+    queries = references.values[references.sample(_RACE_QUERIES)]
+
+    def seconds(searcher: Searcher) -> float:
+        searcher._nearest(queries[:1], 1, None, threads)
+        start = time.perf_counter()
+        searcher._nearest(queries, min(10, len(searcher)), None, threads)
+        return time.perf_counter() - start
+
+    with step("Timing the exact kinds"):
+        return min(sieve, _flat(space, references, threads), key=seconds)

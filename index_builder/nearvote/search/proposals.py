@@ -1,0 +1,131 @@
+"""FAISS proposes, the key decides: what the flat and IVF kinds share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import faiss
+import numpy as np
+
+from nearvote.contract import Array
+from nearvote.runtime import step
+from nearvote.search.kernels import raw
+from nearvote.search.kernels.nearest import Nearest, rerank
+from nearvote.search.references import References
+from nearvote.search.results import Stored
+from nearvote.search.searcher import Searcher, fill, scan_all
+from nearvote.search.space import Space, chunks
+
+_ROUNDING = 2.0**-24  # of float32
+_FARTHEST = 1e17  # a point's coordinates are clipped here, so that FAISS is never given an infinity
+_WIDENING = 8
+
+
+@contextmanager
+def faiss_threads(threads: int) -> Iterator[None]:
+    """Set FAISS's thread count for this thread's calls."""
+    before = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(threads)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(before)
+
+
+def faiss_metric(space: Space) -> Any:
+    """FAISS's metric for points. Cosine is L2 between unit vectors."""
+    return faiss.METRIC_L1 if space.metric == "l1" else faiss.METRIC_L2
+
+
+def faiss_points(space: Space, values: Array) -> Array:
+    """The float32 points that FAISS holds, in the caller's units."""
+    points = space.points(values)
+    if space.divisor != 1 and space.metric != "cosine":
+        points /= space.divisor
+    if space.key.scaled:
+        np.clip(points, -_FARTHEST, _FARTHEST, out=points)
+    return points.astype(np.float32)
+
+
+def k_means(points: Array, count: int, iterations: int, threads: int) -> Array:
+    """The centres of `count` clusters."""
+    with faiss_threads(threads):
+        clustering = faiss.Kmeans(points.shape[1], count, niter=iterations, min_points_per_centroid=1)
+        clustering.train(points)
+    centres: Array = clustering.centroids
+    return centres
+
+
+class FaissSearcher(Searcher):
+    """A FAISS index whose labels are the references' rows."""
+
+    def __init__(self, space: Space, references: References, index: Any) -> None:
+        super().__init__(space, references)
+        self.index = index
+
+    @classmethod
+    def filled(cls, space: Space, references: References, index: Any, threads: int) -> Self:
+        """Add the references that the trained `index` does not hold yet."""
+        fresh = references.values[index.ntotal :]
+        with faiss_threads(threads), step("Adding references", len(fresh)) as advance:
+            for part in chunks(*fresh.shape):
+                index.add(faiss_points(space, fresh[part]))
+                advance(len(fresh[part]))
+        return cls(space, references, index)
+
+    def _decide(self, queries: Array, k: int, threads: int, parameters: Any = None) -> Nearest:
+        """The true k nearest of the references that FAISS compares. Where it compares fewer than k, of them all."""
+        width = min(len(self), k + k // 4 + 8)
+        nearest = Nearest(np.empty((len(queries), k), np.int64), np.empty((len(queries), k)), -1.0)
+        pending = np.arange(len(queries))
+        while len(pending):
+            doubtful = []
+            for part in chunks(len(pending), max(width, self.space.width // _WIDENING)):
+                chosen = pending[part]
+                found, proven = self._propose(queries[chosen], k, width, threads, parameters)
+                nearest.rows[chosen], nearest.distances[chosen] = found.rows, found.distances
+                doubtful.append(chosen[~proven])
+            pending = np.concatenate(doubtful)
+            width *= _WIDENING
+            if len(pending) and width * _WIDENING > len(self):  # measuring every reference is now the cheaper way
+                found = scan_all(self.space, self.references.values, queries[pending], k, threads)
+                nearest.rows[pending], nearest.distances[pending] = found.rows, found.distances
+                break
+        return nearest
+
+    def _propose(self, queries: Array, k: int, width: int, threads: int, parameters: Any) -> tuple[Nearest, Array]:
+        """Re-rank `width` proposals. Also say for which queries no reference left unproposed can be among the k."""
+        points = faiss_points(self.space, queries)
+        with faiss_threads(threads):
+            scores, proposed = self.index.search(points, width, params=parameters)
+        key, references = self.space.key, raw(self.references.values)
+        nearest = fill(
+            lambda part, out: rerank(key, references, raw(queries[part]), proposed[part], out), len(queries), k, threads
+        )
+        # Where FAISS ran out of references, the last score is the largest float32, which passes any usable ceiling.
+        return nearest, scores[:, -1] > self._ceiling(points, nearest.distances[:, -1])
+
+    def _ceiling(self, points: Array, kth: Array) -> Array:
+        """The highest score that FAISS can give a reference within `kth` of the query.
+
+        Such a reference is no longer than the query plus `kth`, so the two lengths sum to at most `size`. Rounding
+        both to float32 moves them apart by `_ROUNDING * size`. A float32 sum of d terms, in any order, is off by at
+        most d * _ROUNDING times the sum of the terms' magnitudes: the distance itself for L1, and `size` squared for
+        L2, which FAISS may expand into |x|^2 + |y|^2 - 2xy. Each allowance is doubled, and 1e-30 covers underflow.
+        """
+        summing = 2 * (self.space.width + 4) * _ROUNDING
+        span = np.sqrt(2 * kth) if self.space.metric == "cosine" else kth
+        size = 2 * np.linalg.norm(points.astype(float), 1 if self.space.metric == "l1" else 2, axis=1) + span
+        apart = span + 2 * _ROUNDING * size
+        ceiling = apart * (1 + summing) if self.space.metric == "l1" else apart**2 + summing * size**2
+        return np.where(size < _FARTHEST, ceiling + 1e-30, np.inf)
+
+    def _export(self) -> Stored:
+        return Stored({}, {"index.faiss": faiss.serialize_index(self.index)})
+
+    @classmethod
+    def _restore(cls, space: Space, references: References, stored: Stored) -> Self:
+        data = stored.arrays["index.faiss"]
+        index = faiss.read_index(faiss.ZeroCopyIOReader(faiss.swig_ptr(data), data.size))
+        index.referenced_objects = [data]  # the index points into these bytes
+        return cls(space, references, index)

@@ -1,0 +1,159 @@
+"""Encoding references at a plan's levels, and laying the first level out cell by cell."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nearvote.contract import Array
+from nearvote.runtime import run_parts, step
+from nearvote.search.kernels import aligned, aligned_empty, read_only
+from nearvote.search.kernels.bounds import BLOCK, MIDDLE, TRAILER, Tables
+from nearvote.search.kernels.distance import L1
+from nearvote.search.kernels.encoding import encode
+from nearvote.search.kernels.projection import Projection
+from nearvote.search.references import References
+from nearvote.search.sieve import levels
+from nearvote.search.sieve.plan import Plan, coordinates_of
+from nearvote.search.space import Space
+
+_CELLS_PER_ROOT = 2  # cells, for each square root of the references
+_TRAINING_PER_CELL, _ITERATIONS = 32, 10
+_STRAY_SHARE = 0.0005  # of the sample, left outside the grid at each end, so that a stray value can't coarsen it
+_STEP_RANGE = 64  # an L2 level's coarsest step against its finest; more would cost a query's weights their precision
+_PART = 512  # references that a thread encodes at a time
+
+
+class Encoded(NamedTuple):
+    """References in the order of their rows."""
+
+    first: Array  # uint8, (n, first width + TRAILER)
+    records: Array  # uint8, (n, bytes)
+    cells: Array  # int64, (n,)
+
+
+def train(space: Space, references: References, plan: Plan, threads: int) -> Tables:
+    """Tables with a grid and cell centres, but no references yet."""
+    from nearvote.search.proposals import k_means
+
+    cells = min(_CELLS_PER_ROOT * math.isqrt(len(references.ids)), -(-len(references.ids) // BLOCK))
+    starts, rows = levels.starts(plan.widths), references.sample(_TRAINING_PER_CELL * cells, seed=2)
+    coordinates = np.empty((len(rows), starts[-1]), np.float32)
+
+    def project(part: slice) -> None:
+        coordinates[part], _ = coordinates_of(space, plan.projection, starts[-1], references.values[rows[part]])
+
+    run_parts(project, len(rows), _PART, threads)
+    width = plan.widths[0] + -plan.widths[0] % _interleaving(space.key.metric)
+    nothing = read_only(np.empty((0, 0), np.uint8))
+    tables = Tables(
+        read_only(starts),
+        width,
+        aligned(_grid(space.key.metric, coordinates, starts, plan.widths)),
+        blocks=nothing,
+        rows=read_only(np.empty(0, np.int32)),
+        records=nothing,
+        cell_starts=read_only(np.zeros(cells + 1, np.int64)),
+        centres=nothing,
+        boxes=nothing,
+    )
+    centres = np.zeros((cells, starts[-1]), np.float32)
+    centres[:, :width] = k_means(np.clip(coordinates[:, :width], -1e6, 1e6), cells, _ITERATIONS, threads)
+    first = _encoded(space.key.metric, tables, centres, np.zeros(cells)).first
+    return tables._replace(centres=_blocks(space.key.metric, first))
+
+
+def encode_all(space: Space, projection: Projection, tables: Tables, values: Array, threads: int) -> Encoded:
+    """Encode references' values, and choose their cells."""
+    count, starts = len(values), tables.starts
+    first = np.empty((count, tables.first_width + TRAILER), np.uint8)
+    whole = Encoded(first, aligned_empty((count, starts[-1] - starts[1])), np.empty(count, np.int64))
+
+    def work(part: slice) -> None:
+        coordinates, slack = coordinates_of(space, projection, starts[-1], values[part])
+        for target, source in zip(whole, _encoded(space.key.metric, tables, coordinates, slack), strict=True):
+            target[part] = source
+        advance(len(slack))
+
+    with step("Encoding references", count) as advance:
+        run_parts(work, count, _PART, threads)
+    return whole
+
+
+def pack(metric: int, tables: Tables, encoded: Encoded) -> Tables:
+    """The tables, holding these references."""
+    cells, width = len(tables.cell_starts) - 1, tables.first_width
+    rows = np.argsort(encoded.cells, kind="stable")
+    first = encoded.first[rows]
+    cell_starts = np.searchsorted(encoded.cells[rows], np.arange(cells + 1))
+    occupied = np.flatnonzero(np.diff(cell_starts))
+    limits = np.zeros((cells + -cells % BLOCK, width, 2), np.uint8)
+    limits[occupied, :, 0] = np.minimum.reduceat(first[:, :width], cell_starts[occupied])
+    limits[occupied, :, 1] = np.maximum.reduceat(first[:, :width], cell_starts[occupied])
+    slacks = np.zeros(len(limits), np.float32)
+    slacks[occupied] = np.maximum.reduceat(first[:, -4:].view(np.float32)[:, 0], cell_starts[occupied])
+    boxes = [_interleaved(limits.reshape(len(limits), -1), 1), slacks.view(np.uint8).reshape(-1, 4 * BLOCK)]
+    return tables._replace(
+        blocks=_blocks(metric, first),
+        rows=read_only(rows.astype(np.int32)),
+        records=aligned(encoded.records),
+        cell_starts=read_only(cell_starts),
+        boxes=aligned(np.hstack(boxes)),
+    )
+
+
+def unpack(metric: int, tables: Tables) -> Encoded:
+    """The inverse of `pack`."""
+    split = BLOCK * tables.first_width
+    parts = [_separated(tables.blocks[:, :split], _interleaving(metric)), _separated(tables.blocks[:, split:], 4)]
+    positions, cells = places(tables).T
+    return Encoded(np.hstack(parts)[positions], tables.records, cells)
+
+
+def places(tables: Tables) -> Array:
+    """Each row's position in the blocks and its cell, (n, 2)."""
+    found = np.empty((len(tables.rows), 2), np.int64)
+    found[tables.rows, 0] = np.arange(len(tables.rows))
+    found[tables.rows, 1] = np.repeat(np.arange(len(tables.cell_starts) - 1), np.diff(tables.cell_starts))
+    return found
+
+
+def _grid(metric: int, coordinates: Array, starts: Array, widths: tuple[int, ...]) -> Array:
+    low, high = np.quantile(coordinates[:8192], [_STRAY_SHARE, 1 - _STRAY_SHARE], axis=0).astype(float)
+    origin, steps = (low + high) / 2, np.maximum((high - low) / (2 * MIDDLE - 1), 1e-9)
+    for start, end, width in zip(starts, starts[1:], widths, strict=False):
+        level, used = slice(start, end), slice(start, start + width)
+        steps[level] = np.maximum(steps[level], steps[level].max() / (1 if metric == L1 else _STEP_RANGE))
+        if metric == L1:  # put the least value, which blank backgrounds share, exactly on the grid
+            origin[used] = low[used] + steps[used] * np.rint((origin[used] - low[used]) / steps[used])
+    return np.stack([origin, steps, 1 / steps])
+
+
+def _encoded(metric: int, tables: Tables, coordinates: Array, slack: Array) -> Encoded:
+    records, cells = np.empty(coordinates.shape, np.uint8), np.zeros(len(coordinates), np.int64)
+    encode(metric, tables, coordinates, slack, records, cells)
+    end = tables.starts[1]
+    return Encoded(
+        np.hstack([records[:, : tables.first_width], records[:, end - TRAILER : end]]), records[:, end:], cells
+    )
+
+
+def _interleaving(metric: int) -> int:
+    """How many of a reference's codes one vector lane compares at a time."""
+    return 8 if metric == L1 else 2
+
+
+def _blocks(metric: int, first: Array) -> Array:
+    padded = np.pad(first, [(0, -len(first) % BLOCK), (0, 0)])
+    parts = [_interleaved(padded[:, :-TRAILER], _interleaving(metric)), _interleaved(padded[:, -TRAILER:], 4)]
+    return aligned(np.hstack(parts))
+
+
+def _interleaved(rows: Array, run: int) -> Array:
+    """Turn each BLOCK rows into one, which takes `run` bytes from each in turn."""
+    return rows.reshape(len(rows) // BLOCK, BLOCK, -1, run).transpose(0, 2, 1, 3).reshape(len(rows) // BLOCK, -1)
+
+
+def _separated(blocks: Array, run: int) -> Array:
+    """The inverse of `_interleaved`."""
+    return blocks.reshape(len(blocks), -1, BLOCK, run).transpose(0, 2, 1, 3).reshape(len(blocks) * BLOCK, -1)

@@ -1,0 +1,115 @@
+"""The space that vectors are compared in: a metric, a fitted normalisation, and the form that values are kept in."""
+
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+import numpy as np
+
+from nearvote.contract import Array, InvalidInputError, Metric, Normalize
+from nearvote.features.normalization import Normalization, fit_normalization
+from nearvote.search.kernels import distance, read_only
+from nearvote.search.kernels.pixels import undivide
+from nearvote.search.results import Stored
+
+MAX_VALUE = 1e15  # squares of differences still fit FAISS's float32
+_CHUNK_VALUES = 1 << 22
+_METRICS = {"l2": distance.L2, "l1": distance.L1, "cosine": distance.COSINE}
+
+
+def chunks(count: int, width: int) -> Iterator[slice]:
+    """Slices over `count` vectors, small enough that a float copy of one costs little memory."""
+    size = max(1, _CHUNK_VALUES // max(width, 1))
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+class Space:
+    """What all shards of an index share, so that they measure alike.
+
+    Searchers keep *values*: the caller's vectors times `divisor`, which is 255 if the references were 8-bit pixels
+    divided by 255, and otherwise 1. The type that values are held in never changes a distance.
+    """
+
+    def __init__(self, metric: Metric, normalization: Normalization, divisor: float) -> None:
+        self.metric, self.normalization, self.divisor = metric, normalization, divisor
+        self.width = len(normalization.offset)
+        padded = np.zeros((2, self.width + -self.width % distance.LANES))
+        padded[:, : self.width] = normalization.offset * divisor, normalization.scale
+        scaled = bool((normalization.scale != 1).any())
+        self.key = distance.Key(_METRICS[metric], self.width, scaled, float(divisor), *read_only(padded))
+
+    @classmethod
+    def fit(cls, vectors: Array | Iterable[Array], metric: Metric, normalize: Normalize) -> Self:
+        """Fit on all the references: one (n, d) array, or a stream of them."""
+        divisors = [1.0, 255.0]
+
+        def checked() -> Iterator[Array]:
+            done = 0
+            for block in [vectors] if isinstance(vectors, np.ndarray) else vectors:
+                for part in chunks(*block.shape):
+                    chunk = _checked(block[part], done)
+                    divisors[:] = [divisor for divisor in divisors if _as_bytes(chunk, divisor) is not None]
+                    done += len(chunk)
+                    yield chunk
+
+        normalization = fit_normalization(checked(), normalize)
+        return cls(metric, normalization, divisors[0] if divisors else 1.0)
+
+    def values(self, vectors: Array, first_row: int = 0) -> Array:
+        """Check (n, d) vectors, and return their values: uint8 where that loses nothing, else floats."""
+        if vectors.ndim != 2 or vectors.shape[1] != self.width:
+            raise InvalidInputError(f"Expected vectors of shape (n, {self.width}), but got {vectors.shape}.")
+        if vectors.dtype == np.uint8 and self.divisor == 1:
+            return np.ascontiguousarray(vectors)
+        vectors = _checked(vectors, first_row)
+        if (pixels := _as_bytes(vectors, self.divisor)) is not None:
+            return pixels
+        if self.divisor == 1:
+            return vectors
+        products = np.empty(vectors.shape)
+        undivide(vectors, self.divisor, products)
+        return products
+
+    def points(self, values: Array) -> Array:
+        """The float64 points whose plain L1 or L2 distances order neighbours: normalised, and unit under cosine."""
+        points: Array = values - self.key.offset[: self.width]
+        if self.key.scaled:
+            points *= self.normalization.scale
+        if self.metric == "cosine":
+            lengths = np.linalg.norm(points, axis=1, keepdims=True)
+            points *= np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
+        return points
+
+    def spans(self, distances: Array) -> Array:
+        """How far apart the points of vectors at these distances can lie."""
+        return np.sqrt(2 * distances) if self.metric == "cosine" else distances * self.divisor
+
+    def export(self) -> Stored:
+        """The state that `restore` takes."""
+        return Stored({"metric": self.metric, "divisor": self.divisor}, self.normalization._asdict())
+
+    @classmethod
+    def restore(cls, stored: Stored) -> Self:
+        """The inverse of `export`."""
+        normalization = Normalization(stored.arrays["offset"], stored.arrays["scale"])
+        return cls(stored.settings["metric"], normalization, stored.settings["divisor"])
+
+
+def _checked(vectors: Array, first_row: int) -> Array:
+    """The vectors as read-only uint8, float32 or float64, if every value is a number within the limit."""
+    if vectors.dtype == np.uint8:
+        return read_only(np.ascontiguousarray(vectors))
+    vectors = np.ascontiguousarray(vectors, np.float32 if np.can_cast(vectors.dtype, np.float32) else np.float64)
+    if vectors.size and not -MAX_VALUE <= vectors.min() <= vectors.max() <= MAX_VALUE:
+        row, column = np.argwhere(~(np.abs(vectors) <= MAX_VALUE))[0]
+        value = "NaN" if np.isnan(vectors[row, column]) else f"{vectors[row, column]:g}"
+        raise InvalidInputError(
+            f"Values must be finite and within ±{MAX_VALUE:g}, but row {first_row + row} holds {value}."
+        )
+    return read_only(vectors)
+
+
+def _as_bytes(vectors: Array, divisor: float) -> Array | None:
+    if vectors.dtype == np.uint8:
+        return vectors if divisor == 1 else None
+    pixels = np.empty(vectors.shape, np.uint8)
+    return pixels if undivide(vectors, divisor, pixels) else None
