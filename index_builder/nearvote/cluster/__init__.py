@@ -1,1 +1,49 @@
-"""The cluster package."""
+"""Sharded indexes on a Ray cluster. Ray is imported on first use, and only here."""
+
+from functools import partial
+from typing import Any, Unpack
+
+from nearvote.cluster.connection import connect
+from nearvote.contract import IndexInfo, Queries
+from nearvote.index import BuildOptions, Index, check_destination
+from nearvote.index.options import as_count
+from nearvote.index.storage.manifest import Location, as_folder, read_manifest
+from nearvote.index.streaming import build_with
+from nearvote.runtime import thread_count
+
+__all__ = ["build_on_ray", "open_on_ray"]
+
+
+def open_on_ray(path: Location, address: str, *, replicas: int = 1, threads: int | None = None) -> Index:
+    """Hold each shard of a stored index in `replicas` actors, until the index is closed or this process ends.
+
+    `address` is a cluster's `host:port`, `auto`, or `local` to start a private one. Every node must see the folder at
+    the same path. `threads` is each actor's; by default the actors on a node share its CPUs evenly.
+    """
+    folder, replicas = as_folder(path).absolute(), as_count("replicas", replicas)
+    budget = thread_count(threads)
+    read_manifest(folder)  # a wrong path should not wait for Ray to start
+    connect(address)
+    from nearvote.cluster.serving import RayIndex, RayShards
+
+    return RayIndex.open_with(folder, partial(RayShards, folder, replicas, threads), budget)
+
+
+def build_on_ray(
+    path: Location,
+    address: str,
+    images: Queries,
+    labels: Any,
+    *,
+    names: Any = None,
+    force: bool = False,
+    threads: int | None = None,
+    **options: Unpack[BuildOptions],
+) -> IndexInfo:
+    """`build_stored`, with each shard built as a Ray task. Every node must see `path`; none needs the images."""
+    budget = thread_count(threads)
+    check_destination(path, force)
+    connect(address)
+    from nearvote.cluster.building import run_jobs
+
+    return build_with(partial(run_jobs, threads), path, images, labels, names, force, budget, options)

@@ -1,19 +1,20 @@
 """From images and labels to the contents of an index, in memory."""
 
 import logging
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearvote.contract import Array, Batch, InvalidInputError, Kind, Queries, as_batch
+from nearvote.contract import Array, InvalidInputError, Queries, as_batch
 from nearvote.features import Extractor, create_extractor
 from nearvote.index.catalog import Catalog
 from nearvote.index.contents import Contents, check_k, check_shard_size
-from nearvote.index.intake import ingest
+from nearvote.index.intake import Intake, ingest
 from nearvote.index.options import Options
 from nearvote.index.rejection import with_rejection
-from nearvote.index.shards import Shards, split
+from nearvote.index.shards import Engine, Shards, split
 from nearvote.search import Searcher, Space, build_searcher
 
 _log = logging.getLogger("nearvote")
@@ -22,19 +23,16 @@ _log = logging.getLogger("nearvote")
 class Plan(NamedTuple):
     """A build whose labels and options have passed their checks, before any slow work."""
 
-    batch: Batch
     catalog: Catalog
     extractor: Extractor
     options: Options
     shards: list[range]
 
 
-def plan_build(images: Queries, labels: Any, names: Any, given: Mapping[str, Any]) -> Plan:
+def plan_build(count: int, labels: Any, names: Any, given: Mapping[str, Any]) -> Plan:
     """Check all that can be checked without reading the images."""
     extractor = create_extractor(given.get("features") or "pixels", deskew=bool(given.get("deskew")))
     options = Options.parse(given, extractor.defaults)
-    batch = as_batch(images)
-    count = len(batch) if isinstance(batch, list) or batch.ndim else 0
     if count == 0:
         raise InvalidInputError("An index needs at least 1 reference, and the data set holds 0.")
     if options.shards > count:
@@ -42,26 +40,39 @@ def plan_build(images: Queries, labels: Any, names: Any, given: Mapping[str, Any
     check_shard_size(-(-count // options.shards))
     if given.get("k") is not None:
         check_k(options.defaults.k, count)
-    return Plan(batch, Catalog.create(labels, names, count), extractor, options, split(count, options.shards))
+    return Plan(Catalog.create(labels, names, count), extractor, options, split(count, options.shards))
 
 
-def build_contents(plan: Plan, threads: int) -> Contents:
-    """Build every shard in this process."""
+def build_contents(images: Queries, labels: Any, names: Any, given: Mapping[str, Any], threads: int) -> Contents:
+    """Build every shard in this process, and keep them all."""
+    batch = as_batch(images)
+    plan = plan_build(count_of(batch), labels, names, given)
+    return assemble(plan, *ingest(batch, plan.extractor, plan.options.size, plan.options.grayscale, threads), threads)
+
+
+def assemble(plan: Plan, intake: Intake, vectors: Array, threads: int) -> Contents:
+    """The rest of `build_contents`, for a caller who has the vectors already."""
     options = plan.options
-    intake, vectors = ingest(plan.batch, plan.extractor, options.size, options.grayscale, threads)
     space = Space.fit(vectors, options.metric, options.normalize)
-    parts: list[Searcher] = []
-    for ids in plan.shards:
-        kind = parts[0].kind if parts else options.kind
-        parts.append(build_shard(vectors[ids.start : ids.stop], ids, space, kind, options.nlist, threads))
-    searcher = parts[0] if len(parts) == 1 else Shards(parts)
+    parts = [build_shard(vectors[ids.start : ids.stop], ids, space, options, threads) for ids in plan.shards]
+    return finish(plan, intake, space, Shards.of(parts), threads)
+
+
+def build_shard(vectors: Array, ids: range, space: Space, options: Options, threads: int) -> Searcher:
+    """Build the searcher of one run of ids."""
+    numbers = np.arange(ids.start, ids.stop)
+    return build_searcher(vectors, space, options.kind, ids=numbers, nlist=options.nlist, threads=threads)
+
+
+def finish(plan: Plan, intake: Intake, space: Space, searcher: Engine, threads: int) -> Contents:
+    """The last step of any build."""
+    options = plan.options
+    if options.kind == "auto" != searcher.kind:
+        _log.info("Chose the %s kind, the faster exact one on this data.", searcher.kind)
     contents = Contents(options.metric, options.normalize, intake, space, searcher, plan.catalog, options.defaults)
     return with_rejection(contents, options.reject, threads) if options.reject else contents
 
 
-def build_shard(vectors: Array, ids: range, space: Space, kind: Kind, nlist: int | None, threads: int) -> Searcher:
-    """Build the searcher of one run of ids."""
-    searcher = build_searcher(vectors, space, kind, ids=np.arange(ids.start, ids.stop), nlist=nlist, threads=threads)
-    if kind == "auto":
-        _log.info("Using the %s kind: it is the faster exact one on this data.", searcher.kind)
-    return searcher
+def count_of(images: Any) -> int:
+    """How many references a list or an array holds."""
+    return len(images) if isinstance(images, list) else math.prod(images.shape[:1] or [0])

@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from nearvote.contract import Array, InvalidInputError, LimitError, Metric, Neighbors, Normalize, Votes
+from nearvote.contract import Array, IndexInfo, InvalidInputError, LimitError, Metric, Neighbors, Normalize, Votes
 from nearvote.index.catalog import Catalog
 from nearvote.index.intake import Intake
 from nearvote.index.options import Settings
-from nearvote.index.shards import Engine
+from nearvote.index.shards import Engine, Sharded
 from nearvote.index.voting import vote
 from nearvote.search import Found, Space
 
@@ -77,10 +77,7 @@ class Contents:
         k = settings.k
         if k >= self.catalog.count:
             raise InvalidInputError(f"k is {k:,}, and each reference has only {self.catalog.count - 1:,} others.")
-        found = self.find(self.searcher.vectors(ids), replace(settings, k=k + 1), threads)
-        others = found.ids != ids[:, None]
-        others[:, k] &= ~others.all(axis=1)  # duplicates with lower ids can crowd a reference out of its own result
-        return Found(found.ids[others].reshape(-1, k), found.distances[others].reshape(-1, k))
+        return leave_out(self.find(self.searcher.vectors(ids), replace(settings, k=k + 1), threads), ids)
 
     def describe(self, found: Found) -> tuple[Neighbors, Array]:
         """Add the neighbours' labels and names. Also returns their classes' positions."""
@@ -95,6 +92,37 @@ class Contents:
         classes = self.catalog.classes
         winners, shares, known = vote(positions, neighbors.distances, self.catalog.sizes, settings)
         return Votes(classes.take(winners), shares, classes, known, neighbors)
+
+    def info(self, size_bytes: int) -> IndexInfo:
+        """The description that callers get."""
+        catalog, defaults = self.catalog, self.defaults
+        return IndexInfo(
+            version=self.version,
+            count=catalog.count,
+            classes=tuple(catalog.classes.tolist()),
+            class_sizes=tuple(catalog.sizes.tolist()),
+            shape=self.intake.shape,
+            metric=self.metric,
+            kind=self.searcher.kind,
+            normalize=self.normalize,
+            features=self.intake.extractor.name,
+            shards=len(self.searcher.sizes) if isinstance(self.searcher, Sharded) else 1,
+            size_bytes=size_bytes,
+            k=defaults.k,
+            weights=defaults.weights,
+            ties=defaults.ties,
+            balance=defaults.balance,
+            recall=defaults.recall,
+            max_distance=defaults.max_distance,
+        )
+
+
+def leave_out(found: Found, ids: Array) -> Found:
+    """Drop one neighbour of each query: the reference with its id, or else the last."""
+    k = found.ids.shape[1] - 1
+    others = found.ids != ids[:, None]
+    others[:, k] &= ~others.all(axis=1)  # duplicates with lower ids can crowd a reference out of its own result
+    return Found(found.ids[others].reshape(-1, k), found.distances[others].reshape(-1, k))
 
 
 def check_k(k: int, count: int) -> None:

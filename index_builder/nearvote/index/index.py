@@ -1,7 +1,7 @@
 """`Index`: labelled references, and the calls that search, vote on, change and store them."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,13 +13,15 @@ import numpy as np
 from nearvote.contract import Array, ConflictError, IndexInfo, Neighbors, Queries, SearchOptions, VoteOptions, Votes
 from nearvote.images import Recipe
 from nearvote.index import changes
-from nearvote.index.building import build_contents, plan_build
+from nearvote.index.building import build_contents
 from nearvote.index.contents import Contents
 from nearvote.index.options import BuildOptions, DefaultOptions, Settings
-from nearvote.index.storage.folder import writing
-from nearvote.index.storage.layout import local_shards, open_contents, save_contents, searchers_of, stored_size
-from nearvote.index.storage.manifest import Location, Manifest, as_folder, files_of, read_manifest
+from nearvote.index.shards import Engine
+from nearvote.index.storage.folder import check_destination, writing
+from nearvote.index.storage.layout import editable_shards, local_shards, open_contents, save_contents, stored_size
+from nearvote.index.storage.manifest import Location, Manifest, as_folder, read_manifest, size_of
 from nearvote.runtime import thread_count
+from nearvote.search import Space
 
 
 class Index:
@@ -30,7 +32,7 @@ class Index:
         self.threads = threads
         self._changing = threading.RLock()
         self._versions: dict[Path, str] = {}  # what each folder held when this index last read or wrote it
-        self._footprint = ("", 0, 0)  # a version, its shards and its bytes: measuring can copy a FAISS index
+        self._size = ("", 0)  # a version and its bytes: measuring can copy a FAISS index
 
     # Building and storing
 
@@ -46,30 +48,34 @@ class Index:
     ) -> Self:
         """Index images or vectors, each with an integer or string label and, optionally, a name."""
         threads = thread_count(threads)
-        return cls(build_contents(plan_build(images, labels, names, options), threads), threads)
+        return cls(build_contents(images, labels, names, options, threads), threads)
 
     @classmethod
     def open(cls, path: Location, *, threads: int | None = None, mmap: bool = False) -> Self:
         """Read and verify a stored index. `mmap` leaves the references on disk, for an index larger than memory."""
         folder, threads = as_folder(path), thread_count(threads)
-        return cls._opened(folder, *open_contents(folder, partial(local_shards, folder, mmap, threads)), threads)
+        return cls.open_with(folder, partial(local_shards, folder, mmap, threads), threads)
 
     @classmethod
-    def _opened(cls, folder: Path, contents: Contents, manifest: Manifest, threads: int) -> Self:
+    def open_with(cls, folder: Path, open_shards: Callable[[Manifest, Space], Engine], threads: int) -> Self:
+        """Open what the shards share, and leave the shards themselves to `open_shards`. For nearvote's own use."""
+        contents, manifest = open_contents(folder, open_shards)
         index = cls(contents, threads)
-        index._versions[folder.resolve()] = contents.version
-        size = sum(file["bytes"] for file in files_of(manifest))
-        index._footprint = (contents.version, len(manifest["shards"]), size)
+        index._stored(folder, manifest)
         return index
+
+    def _stored(self, folder: Path, manifest: Manifest) -> None:
+        self._versions[folder.resolve()] = manifest["version"]
+        self._size = (manifest["version"], size_of(manifest))
 
     @classmethod
     @contextmanager
     def edit(cls, path: Location, *, threads: int | None = None) -> Iterator[Self]:
         """Open a stored index, and save it if the block changes it and ends well. Other writers wait meanwhile."""
-        folder = as_folder(path)
+        folder, threads = as_folder(path), thread_count(threads)
         read_manifest(folder)  # a wrong path must not gain a folder and a lock file
         with writing(folder):
-            index = cls.open(folder, threads=threads, mmap=True)
+            index = cls.open_with(folder, partial(editable_shards, folder, threads), threads)
             opened = index.version
             yield index
             if index.version != opened:
@@ -81,11 +87,10 @@ class Index:
         Without `force` it replaces only the version that this index itself was opened from, or last saved there.
         """
         folder = as_folder(path)
+        check_destination(folder, force=True)
         with writing(folder) as writer, self._changing:
-            if not force:
-                writer.check_replaceable(self._versions.get(folder.resolve()))
-            save_contents(self._contents, writer, self.threads)
-            self._versions[folder.resolve()] = self.version
+            check_destination(folder, force, self._versions.get(folder.resolve()))
+            self._stored(folder, save_contents(self._contents, writer, self.threads))
 
     # Answering
 
@@ -105,29 +110,10 @@ class Index:
 
     def info(self) -> IndexInfo:
         """Describe the index."""
-        contents, footprint = self._contents, self._footprint
-        if footprint[0] != contents.version:
-            self._footprint = footprint = (contents.version, len(searchers_of(contents)), stored_size(contents))
-        catalog, defaults = contents.catalog, contents.defaults
-        return IndexInfo(
-            version=contents.version,
-            count=catalog.count,
-            classes=tuple(catalog.classes.tolist()),
-            class_sizes=tuple(catalog.sizes.tolist()),
-            shape=contents.intake.shape,
-            metric=contents.metric,
-            kind=contents.searcher.kind,
-            normalize=contents.normalize,
-            features=contents.intake.extractor.name,
-            shards=footprint[1],
-            size_bytes=footprint[2],
-            k=defaults.k,
-            weights=defaults.weights,
-            ties=defaults.ties,
-            balance=defaults.balance,
-            recall=defaults.recall,
-            max_distance=defaults.max_distance,
-        )
+        contents, size = self._contents, self._size
+        if size[0] != contents.version:
+            self._size = size = (contents.version, stored_size(contents))
+        return contents.info(size[1])
 
     # The steps of an answer, for callers that merge requests or reuse a search
 

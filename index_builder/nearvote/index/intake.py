@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,6 @@ from nearvote.images import (
     Recipe,
     Size,
     channels_last,
-    choose_recipe,
     conform,
     decode,
     decode_collection,
@@ -36,28 +36,27 @@ class Intake:
     extractor: Extractor
 
     @classmethod
-    def fit(cls, batch: Batch, extractor: Extractor, size: Size | None, grayscale: bool) -> Self:
-        """Look the references over, without holding more than a chunk of them."""
-        if isinstance(batch, list):
-            shape = choose_recipe(
-                batch, size=extractor.preferred_size if size is None else size, grayscale=grayscale
-            ).shape
-            return cls(shape, shape, Scale(), extractor)
-        if batch.size == 0:
-            raise InvalidInputError(
-                f"An index needs at least 1 reference, and got an empty array of shape {batch.shape}."
-            )
-        images = channels_last(batch)
-        shape = given = images.shape[1:]
-        if images.ndim == 2:
+    def fit(cls, blocks: Iterator[Array], extractor: Extractor, size: Size | None, grayscale: bool) -> Self:
+        """Look over the references, which come as consecutive arrays. Of 8-bit ones, only the first is taken."""
+        first = next(blocks)
+        if first.size == 0:
+            raise InvalidInputError(f"There is nothing to index: the references have the shape {first.shape}.")
+        shape = given = channels_last(first).shape[1:]
+        if len(given) == 1:
             if size is not None or grayscale:
-                raise InvalidInputError(f"size and grayscale are for images; these are vectors of shape {batch.shape}.")
+                raise InvalidInputError(f"size and grayscale are for images; these are vectors of shape {given}.")
             return cls(shape, given, None, extractor)
         if size is not None or grayscale:
-            shapes = {(*given, 1)[:3]: 1}
-            shape = recipe_for(Counter(shapes), given[:2] if size is None else size, grayscale).shape
-        scale = Scale.fit((_rows(images[part]) for part in chunks(len(images), given)), images.dtype)
-        return cls(shape, given, scale, extractor)
+            height, width, channels = (*given, 1)[:3]
+            shapes = Counter([(height, width, channels)])
+            shape = recipe_for(shapes, (height, width) if size is None else size, grayscale).shape
+        rows = (_rows(block[part]) for block in chain([first], blocks) for part in chunks(len(block), given))
+        return cls(shape, given, Scale.fit(rows, first.dtype), extractor)
+
+    @classmethod
+    def for_pictures(cls, recipe: Recipe, extractor: Extractor) -> Self:
+        """For references that are decoded by this recipe."""
+        return cls(recipe.shape, recipe.shape, Scale(), extractor)
 
     @cached_property
     def keeps_pixels(self) -> bool:
@@ -100,14 +99,15 @@ class Intake:
         """The vectors of the references that this was fitted to, or of a slice of them."""
         if isinstance(batch, list):
             return self.extract(self._decode(batch, threads), threads)
-        return self.extract(self._conform(channels_last(batch), threads), threads)
+        images = batch if batch.shape[1:] == self.shape else channels_last(batch)
+        return self.extract(self._conform(images, threads), threads)
 
     def extract(self, images: Array, threads: int) -> Array:
         """The features of (n, *shape) images."""
         if self.scale and not self.keeps_pixels:
             if self.scale.white is None:
                 raise InvalidInputError(
-                    f"features={self.extractor.name!r} needs pixels from 0 to 255 or from 0 to 1; these have {self.scale}."
+                    f"features={self.extractor.name!r} needs pixels of 0-255 or 0-1; these have {self.scale}."
                 )
             if self.scale.white == 1:
                 images = np.multiply(images, 255, dtype=np.float32)
@@ -187,16 +187,14 @@ def ingest(
 ) -> tuple[Intake, Array]:
     """Fit an intake to references that fit in memory, and return it with their (n, d) vectors."""
     batch = as_batch(images)
-    if isinstance(batch, list):
-        pictures = batch
-        size = extractor.preferred_size if size is None else size
-        decoded = decode_collection(lambda: [pictures], len(pictures), size=size, grayscale=grayscale, threads=threads)
-        # Decoding the failures again raises the error that names them.
-        batch = decode(pictures, decoded.recipe, threads=threads) if decoded.failures else decoded.images
-        intake = Intake(decoded.recipe.shape, decoded.recipe.shape, Scale(), extractor)
-        return intake, intake.extract(batch, threads)
-    intake = Intake.fit(batch, extractor, size, grayscale)
-    return intake, intake.references(batch, threads)
+    if not isinstance(batch, list):
+        intake = Intake.fit(iter([batch]), extractor, size, grayscale)
+        return intake, intake.references(batch, threads)
+    size = extractor.preferred_size if size is None else size
+    decoded = decode_collection(lambda: [batch], len(batch), size=size, grayscale=grayscale, threads=threads)
+    intake = Intake.for_pictures(decoded.recipe, extractor)
+    # Decoding again raises the error that names the unreadable pictures.
+    return intake, intake.references(batch if decoded.failures else decoded.images, threads)
 
 
 def chunks(count: int, shape: tuple[int, ...]) -> Iterator[slice]:

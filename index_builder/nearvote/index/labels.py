@@ -52,7 +52,7 @@ def check_same_type(labels: Array, classes: Array) -> None:
     ours, theirs = ("strings" if array.dtype.kind == "U" else "integers" for array in (classes, labels))
     if len(labels) and ours != theirs:
         raise InvalidInputError(
-            f"The index's labels are {ours}, such as {classes.item(0)!r}; these are {theirs}, such as {labels.item(0)!r}."
+            f"The index's labels are {ours}, like {classes.item(0)!r}; these are {theirs}, like {labels.item(0)!r}."
         )
 
 

@@ -58,10 +58,10 @@ class Settings:
         # Plain Python values, so that numpy's scalars reach neither the manifest nor a kernel's signature.
         _assign(
             self,
-            k=_count("k", self.k),
+            k=as_count("k", self.k),
             balance=_flag("balance", self.balance),
             recall=float(self.recall),
-            nprobe=None if self.nprobe is None else _count("nprobe", self.nprobe),
+            nprobe=None if self.nprobe is None else as_count("nprobe", self.nprobe),
             max_distance=None if self.max_distance in (None, math.inf) else float(self.max_distance or 0),
         )
 
@@ -104,8 +104,8 @@ class Options:
             self,
             deskew=_flag("deskew", self.deskew),
             grayscale=_flag("grayscale", self.grayscale),
-            nlist=None if self.nlist is None else _count("nlist", self.nlist),
-            shards=_count("shards", self.shards),
+            nlist=None if self.nlist is None else as_count("nlist", self.nlist),
+            shards=as_count("shards", self.shards),
         )
 
     @classmethod
@@ -133,7 +133,7 @@ def given(options: Mapping[str, Any], accepted: list[str]) -> dict[str, Any]:
 
 
 def split_reject(defaults: Mapping[str, Any]) -> tuple[dict[str, Any], float | None]:
-    """Part changes of the stored defaults into those of `Settings` and the share to reject: 0 is off, None as it was."""
+    """Part new defaults into those of `Settings` and the share to reject, where 0 is off and None is no change."""
     changes = given(defaults, list(DefaultOptions.__annotations__))
     if "reject" not in changes:
         return changes, 0.0 if "max_distance" in changes else None
@@ -154,7 +154,8 @@ def _choice(name: str, value: object, literal: object) -> None:
         raise InvalidInputError(f"{name} must be one of {', '.join(get_args(literal))}, not {value!r}.")
 
 
-def _count(name: str, value: object) -> int:
+def as_count(name: str, value: object) -> int:
+    """Check an option that counts something."""
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
         raise InvalidInputError(f"{name} must be a whole number from 1, not {value!r}.")
     return int(value)

@@ -1,7 +1,7 @@
 """The range of the references' pixel values, and the check that a query is on the same scale.
 
-The check looks for the usual slips, each of which is far off: 0-1 against 0-255, and raw against centred. It leaves room
-for brighter images, and for the overshoot of resampling.
+The check looks for the usual slips, each of which is far off: 0-1 against 0-255, and raw against centred. It leaves
+room for brighter images, and for the overshoot of resampling.
 """
 
 from collections.abc import Iterable
@@ -76,8 +76,8 @@ class Scale:
         for row in np.flatnonzero(wrong):
             if not (lows[row] >= 0 and highs[row] <= _DARK and _whole(images[row : row + 1])[0]):
                 raise InvalidInputError(
-                    f"The image in row {first_row + row} has values from {lows[row]:.4g} to {highs[row]:.4g}, and the references "
-                    f"have {self}. Send images on the references' scale; the index does its own normalising."
+                    f"The image in row {first_row + row} has values from {lows[row]:.4g} to {highs[row]:.4g}, and the "
+                    f"references have {self}. Send images on the references' scale: the index does the normalising."
                 )
 
     def __str__(self) -> str:

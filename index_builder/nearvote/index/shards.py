@@ -1,6 +1,6 @@
 """Several searchers that answer as one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -28,43 +28,54 @@ class Engine(Protocol):
         """Do now whatever would delay the first search."""
 
 
-class Shards:
-    """Shards in this process. Each holds a run of consecutive ids, and gets every thread in its turn."""
+class Sharded:
+    """Shards, wherever they are. Each holds a run of consecutive ids."""
 
-    def __init__(self, parts: Sequence[Searcher]) -> None:
-        self.parts = tuple(parts)
-        self.kind: Kind = parts[0].kind
+    def __init__(self, kinds: Sequence[Kind], sizes: Sequence[int]) -> None:
+        # Under `auto` each shard picks its own kind, which changes no exact answer.
+        self.kind: Kind = kinds[0] if len(set(kinds)) == 1 else "auto"
+        self.sizes = sizes
+
+    def gather(self, ids: Array, fetch: Callable[[dict[int, Array]], Sequence[Array]]) -> Array:
+        """The vectors of `ids`. `fetch` gets the ids that each shard holds, and returns their vectors in that order."""
+        owners = np.searchsorted(np.cumsum(self.sizes), ids, side="right")
+        places = {shard: np.flatnonzero(owners == shard) for shard in np.unique(owners).tolist() or [0]}
+        vectors = np.concatenate(fetch({shard: ids[rows] for shard, rows in places.items()}))
+        ordered: Array = vectors[np.argsort(np.concatenate(list(places.values())))]
+        return ordered
+
+
+class Shards(Sharded):
+    """Shards in this process. Each gets every thread in its turn."""
+
+    def __init__(self, kinds: Sequence[Kind], sizes: Sequence[int], part: Callable[[int], Searcher]) -> None:
+        super().__init__(kinds, sizes)
+        self.part = part
+
+    @staticmethod
+    def of(parts: Sequence[Searcher]) -> Engine:
+        """Join searchers. One stands for itself."""
+        if len(parts) == 1:
+            return parts[0]
+        return Shards([part.kind for part in parts], [len(part) for part in parts], parts.__getitem__)
 
     def search(
         self, queries: Array, k: int, *, recall: float = 1, nprobe: int | None = None, threads: int = 1
     ) -> Found:
         found = [
-            part.search(queries, min(k, len(part)), recall=recall, nprobe=nprobe, threads=threads)
-            for part in self.parts
+            self.part(shard).search(queries, min(k, size), recall=recall, nprobe=nprobe, threads=threads)
+            for shard, size in enumerate(self.sizes)
         ]
         return merge(found, k)
 
     def vectors(self, ids: Array) -> Array:
-        groups = group_by_shard(ids, [len(part) for part in self.parts])
-        return regroup(groups, [self.parts[shard].vectors(ids[rows]) for shard, rows in groups.items()])
+        return self.gather(ids, lambda wanted: [self.part(shard).vectors(own) for shard, own in wanted.items()])
 
     def warm(self) -> None:
-        for part in self.parts:
-            part.warm()
+        for shard in range(len(self.sizes)):
+            self.part(shard).warm()
 
 
 def split(count: int, shards: int) -> list[range]:
     """The ids of each shard. Their sizes differ by one at most."""
     return [range(count * shard // shards, count * (shard + 1) // shards) for shard in range(shards)]
-
-
-def group_by_shard(ids: Array, sizes: Sequence[int]) -> dict[int, Array]:
-    """For each shard that holds any of `ids`, their places among them."""
-    owners = np.searchsorted(np.cumsum(sizes), ids, side="right")
-    return {shard: np.flatnonzero(owners == shard) for shard in np.unique(owners).tolist() or [0]}
-
-
-def regroup(groups: dict[int, Array], vectors: Sequence[Array]) -> Array:
-    """Put the vectors that each group's shard returned in the order of the ids."""
-    ordered: Array = np.concatenate(vectors)[np.argsort(np.concatenate(list(groups.values())))]
-    return ordered

@@ -6,13 +6,38 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nearvote.contract import ConflictError, NearvoteError, NotFoundError
+from nearvote.contract import ConflictError, InvalidInputError, NearvoteError, NotFoundError
 from nearvote.index.storage.files import OWNED, file_errors, write_atomically
-from nearvote.index.storage.manifest import MANIFEST, Manifest, encode_manifest, files_of, read_manifest
+from nearvote.index.storage.manifest import (
+    MANIFEST,
+    Location,
+    Manifest,
+    as_folder,
+    encode_manifest,
+    files_of,
+    read_manifest,
+)
 
 LOCK = "nearvote.lock"
 
 _log = logging.getLogger("nearvote")
+
+
+def check_destination(path: Location, force: bool = False, version: str | None = None) -> None:
+    """Refuse a path that is no folder and, without `force`, one that holds an index at other than `version`."""
+    folder = as_folder(path)
+    with file_errors("write to", folder):
+        if folder.exists() and not folder.is_dir():
+            raise InvalidInputError(f"{folder} is a file, and an index is a folder. Choose another path.")
+        if force or not (folder / MANIFEST).exists():
+            return
+    if version is None:
+        raise ConflictError(f"{folder} already holds an index. Pass force (--force) to replace it.")
+    if read_manifest(folder)["version"] != version:
+        raise ConflictError(
+            f"Another writer has changed {folder} since this index was opened or saved. "
+            "Open it again and repeat the change, or pass force to discard the other's."
+        )
 
 
 class Writer:
@@ -20,18 +45,6 @@ class Writer:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-
-    def check_replaceable(self, version: str | None) -> None:
-        """Refuse to go on if the folder holds an index, unless it is at `version`."""
-        if not (self.folder / MANIFEST).exists():
-            return
-        if version is None:
-            raise ConflictError(f"{self.folder} already holds an index. Pass force (--force) to replace it.")
-        if read_manifest(self.folder)["version"] != version:
-            raise ConflictError(
-                f"Another writer has changed {self.folder} since this index was opened or saved. "
-                "Open it again and repeat the change, or pass force to discard the other's."
-            )
 
     def commit(self, manifest: Manifest) -> None:
         """Make this the index. Its data files must be written."""

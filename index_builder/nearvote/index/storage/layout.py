@@ -1,7 +1,8 @@
 """How the contents of an index map to a manifest and data files, and back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 
 from nearvote.contract import Array, DamagedIndexError, StorageError, UnsupportedError
@@ -17,18 +18,28 @@ from nearvote.runtime import run_parts
 from nearvote.search import Searcher, Space, Stored, restore_searcher
 
 
-def save_contents(contents: Contents, writer: Writer, threads: int) -> None:
-    """Write and commit."""
-    shards = [write_shard(writer.folder, number, part, threads) for number, part in enumerate(searchers_of(contents))]
-    writer.commit(manifest_of(contents, writer.folder, shards))
+class StoredShards(Shards):
+    """Shards that stay in their folder. A search maps one at a time, and saving there again writes none of them.
+
+    Only the holder of the folder's lock can count on the files staying.
+    """
+
+    def __init__(self, folder: Path, records: list[Shard], space: Space, threads: int) -> None:
+        kinds, sizes = [shard["kind"] for shard in records], [shard["count"] for shard in records]
+        super().__init__(kinds, sizes, lambda number: read_shard(folder, records[number], space, True, threads))
+        self.folder, self.records = folder, records
 
 
-def manifest_of(contents: Contents, folder: Path, shards: list[Shard]) -> Manifest:
-    """Write what the shards share, and return the manifest of it all."""
-    return Manifest(
+def save_contents(contents: Contents, writer: Writer, threads: int) -> Manifest:
+    """Write what the folder lacks, and commit."""
+    folder, searcher = writer.folder, contents.searcher
+    if isinstance(searcher, StoredShards) and searcher.folder == folder:
+        shards = searcher.records
+    else:
+        shards = [write_shard(folder, number, part, threads) for number, part in enumerate(_searchers(contents))]
+    manifest = Manifest(
         version=contents.version,
         metric=contents.metric,
-        kind=contents.searcher.kind,
         normalize=contents.normalize,
         defaults=asdict(contents.defaults),
         rejection=asdict(contents.rejection),
@@ -37,11 +48,14 @@ def manifest_of(contents: Contents, folder: Path, shards: list[Shard]) -> Manife
         space=_write_part(folder, "space", contents.space.export(), 1),
         shards=shards,
     )
+    writer.commit(manifest)
+    return manifest
 
 
 def write_shard(folder: Path, number: int, searcher: Searcher, threads: int) -> Shard:
     """Write one shard's files."""
-    return Shard(count=len(searcher), **_write_part(folder, f"shard{number}", searcher.export(), threads))
+    part = _write_part(folder, f"shard{number}", searcher.export(), threads)
+    return Shard(kind=searcher.kind, count=len(searcher), settings=part["settings"], files=part["files"])
 
 
 def read_shard(folder: Path, shard: Shard, space: Space, mapped: bool, threads: int) -> Searcher:
@@ -63,23 +77,32 @@ def open_contents(folder: Path, open_shards: Callable[[Manifest, Space], Engine]
 
 def local_shards(folder: Path, mapped: bool, threads: int, manifest: Manifest, space: Space) -> Engine:
     """Open every shard in this process."""
-    parts = [read_shard(folder, shard, space, mapped, threads) for shard in manifest["shards"]]
-    return parts[0] if len(parts) == 1 else Shards(parts)
+    return Shards.of([read_shard(folder, shard, space, mapped, threads) for shard in manifest["shards"]])
 
 
-def searchers_of(contents: Contents) -> tuple[Searcher, ...]:
-    """The shards, which must be in this process."""
-    if isinstance(contents.searcher, Searcher):
-        return (contents.searcher,)
-    if isinstance(contents.searcher, Shards):
-        return contents.searcher.parts
-    raise UnsupportedError("This index's shards are on a cluster. Open its folder in this process to save it.")
+def editable_shards(folder: Path, threads: int, manifest: Manifest, space: Space) -> Engine:
+    """Open what a change needs. Of a sharded index only the defaults can change, so its shards stay unread."""
+    if len(manifest["shards"]) > 1:
+        return StoredShards(folder, manifest["shards"], space, threads)
+    return local_shards(folder, True, threads, manifest, space)
 
 
 def stored_size(contents: Contents) -> int:
-    """The bytes that the data files would take."""
-    parts = (contents.catalog, contents.space, *searchers_of(contents))
-    return sum(stored_bytes(name, array) for part in parts for name, array in part.export().arrays.items())
+    """The bytes that the data files take, or would take."""
+    return sum(
+        stored_bytes(name, array)
+        for part in chain([contents.catalog, contents.space], _searchers(contents))
+        for name, array in part.export().arrays.items()
+    )
+
+
+def _searchers(contents: Contents) -> Iterable[Searcher]:
+    searcher = contents.searcher
+    if isinstance(searcher, Searcher):
+        return [searcher]
+    if isinstance(searcher, Shards):
+        return map(searcher.part, range(len(searcher.sizes)))
+    raise UnsupportedError("This index's shards are on a cluster. Change it in its folder, with Index.edit.")
 
 
 def _read_contents(folder: Path, manifest: Manifest, open_shards: Callable[[Manifest, Space], Engine]) -> Contents:

@@ -27,6 +27,7 @@ class Part(TypedDict):
 class Shard(Part):
     """One searcher."""
 
+    kind: Kind
     count: int
 
 
@@ -35,7 +36,6 @@ class Manifest(TypedDict):
 
     version: str
     metric: Metric
-    kind: Kind
     normalize: Normalize
     defaults: dict[str, Any]
     rejection: dict[str, Any]
@@ -91,6 +91,11 @@ def files_of(manifest: Manifest) -> Iterator[File]:
     """Every data file that the manifest names."""
     for part in (manifest["catalog"], manifest["space"], *manifest["shards"]):
         yield from part["files"].values()
+
+
+def size_of(manifest: Manifest) -> int:
+    """The bytes of all data files."""
+    return sum(file["bytes"] for file in files_of(manifest))
 
 
 def _checksum(content: dict[str, Any]) -> str:

@@ -1,0 +1,37 @@
+"""The Ray actor that holds one replica of one shard."""
+
+from pathlib import Path
+
+from nearvote.contract import Array, UnavailableError
+from nearvote.index.storage.layout import read_shard
+from nearvote.index.storage.manifest import Shard
+from nearvote.search import Found, Searcher, Space, Stored
+
+
+class ShardActor:
+    """Reads its shard in `load` and not when it is made, since Ray gives up on an actor whose constructor fails."""
+
+    def __init__(self, folder: Path, shard: Shard, space: Stored, threads: int) -> None:
+        self._folder, self._shard, self._space, self._threads = folder, shard, space, threads
+        self._searcher: Searcher | None = None
+
+    def load(self) -> None:
+        """Be ready to search. The checksums keep a restarted actor to the version that the others hold."""
+        if self._searcher is None:
+            searcher = read_shard(self._folder, self._shard, Space.restore(self._space), False, self._threads)
+            searcher.warm()
+            self._searcher = searcher
+
+    def search(self, queries: Array, k: int, recall: float, nprobe: int | None) -> Found:
+        """The shard's k nearest, or all that it has."""
+        searcher = self._loaded()
+        return searcher.search(queries, min(k, len(searcher)), recall=recall, nprobe=nprobe, threads=self._threads)
+
+    def vectors(self, ids: Array) -> Array:
+        """The references with these ids."""
+        return self._loaded().vectors(ids)
+
+    def _loaded(self) -> Searcher:
+        if self._searcher is None:
+            raise UnavailableError("The shard has restarted, and is not loaded yet.")
+        return self._searcher

@@ -1,0 +1,40 @@
+"""Building shards as Ray tasks."""
+
+from collections.abc import Iterator
+
+import ray
+
+from nearvote.cluster.failures import reraise
+from nearvote.cluster.placement import worker_nodes
+from nearvote.index.storage.manifest import Shard
+from nearvote.index.streaming import ShardJob
+
+_PEAK = 3  # a build's memory, in multiples of its vectors
+
+
+def run_jobs(threads: int | None, jobs: list[ShardJob]) -> Iterator[Shard]:
+    """Run the jobs across the cluster. Ray repeats those whose worker or node dies."""
+    cpus = worker_nodes()
+    most = min(cpus.values())
+    threads = min(threads or max(1, sum(cpus.values()) // len(jobs)), most)
+    # One job a worker process, so that its memory goes back to the system.
+    task = ray.remote(num_cpus=threads, max_calls=1, scheduling_strategy="SPREAD")(_run)
+    pending = [task.options(memory=_memory(job)).remote(job, threads) for job in jobs]
+    try:
+        for result in pending:
+            yield ray.get(result)
+    except ray.exceptions.RayError as error:
+        reraise(error, "A shard could not be built")
+    finally:
+        for result in pending:  # after a failure or Ctrl-C, nothing may go on writing to the folder
+            ray.cancel(result, force=True)
+
+
+def _run(job: ShardJob, threads: int) -> Shard:
+    return job.run(threads)
+
+
+def _memory(job: ShardJob) -> int:
+    """What to reserve, so that a node takes no more jobs than fit. More than any node has would wait for ever."""
+    largest = max(node["Resources"].get("memory", 0) for node in ray.nodes() if node["Alive"])
+    return int(min(_PEAK * job.scratch.stat().st_size, largest))

@@ -1,0 +1,19 @@
+"""Ray's errors as nearvote's."""
+
+from typing import NoReturn
+
+from nearvote.contract import NearvoteError, UnavailableError
+
+
+def reraise(error: Exception, what: str) -> NoReturn:
+    """Raise the error that remote code raised, if it is nearvote's own, and otherwise say `what` went wrong."""
+    cause = getattr(error, "cause", None)
+    if isinstance(cause, NearvoteError):
+        raise cause from None
+    raise UnavailableError(f"{what}: {summary(error)}") from error
+
+
+def summary(error: Exception) -> str:
+    """The cause in one line. Ray's own text is a remote traceback or a page of advice."""
+    cause = getattr(error, "cause", None) or error
+    return f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}"
