@@ -49,7 +49,7 @@ def _gather(path: Path, root: Path, depth: int) -> list[Source]:
         tables = [source for source in files if delimited.lists_pictures(source.path)]
         return [folders.source(path, root), *tables]
     below = [source for folder in here.folders if depth for source in _gather(folder, folder, depth - 1)]
-    if len(below) > 1 and name_and_split(path.name)[1] and any(map(is_picture, walk(below[0].path.parent))):
+    if len(below) > 1 and (path != root or split_called(path.name)) and any(map(is_picture, walk(path))):
         return files or [folders.source(path, root)]  # within a split, classes may have folders of their own
     if any(delimited.lists_pictures(source.path) for source in files):
         return files  # the folders below are where those pictures lie
@@ -61,6 +61,8 @@ def _split_folders(here: Listing, root: Path, depth: int) -> list[Source]:
     """The data sets whose splits are folders: `train` and `test`, or `seg_train` and `seg_test`."""
     sources = []
     for group in by_split(folder for folder in here.folders if depth and name_and_split(folder.name)[1]):
+        if len(group) == 1 and not split_called(min(group.values()).name):
+            continue  # train_tracks, with no test_tracks beside it
         inner = {split: found for split, folder in group.items() if (found := _gather(folder, root, depth - 1))}
         if inner and all(len(found) == 1 == len(found[0].splits) for found in inner.values()):
             sources.append(Source(here.path, {name: next(iter(one.splits.values())) for name, (one,) in inner.items()}))

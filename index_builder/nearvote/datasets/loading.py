@@ -64,7 +64,7 @@ def load(
         split: `train`, `val` or `test`. A source without splits is a training split.
         limit: The most rows: the first ones or, if the source is sorted by class, some of every class.
         size: The side, or (height, width), to resize to. By default small pictures of one size keep it.
-        default_size: Stands in for `size` for encoded pictures only, such as an encoder's own size.
+        default_size: What large pictures, or those of mixed sizes, are resized to without `size`. By default 64.
         grayscale: Drop the colours.
         recipe: An index's recipe, to prepare the images as its references were. It overrides the three above.
         classes: An index's labels. If they are text, a folder or a cell called `7` is text too.
@@ -91,9 +91,10 @@ def load(
             images = _resized(_arranged(images, options.shape), recipe, size, grayscale, options.threads)
             return Dataset(images if mmap else in_memory(images, options.threads), labels, names)
     with reading(found.path):
-        wanted = default_size if size is None else size
-        decoded = decode_collection(images, len(rows), recipe, size=wanted, grayscale=grayscale, threads=threads)
-    if not recipe and wanted is None:
+        decoded = decode_collection(
+            images, len(rows), recipe, size=size, grayscale=grayscale, default_size=default_size, threads=threads
+        )
+    if not recipe and size is None:
         _report(decoded)
     return _without_failures(decoded, labels, names, rows, skip_bad)
 

@@ -43,7 +43,9 @@ def count_pixels(picture: Picture) -> int:
         raise unreadable({_name(picture, "an image"): error}) from error
 
 
-def choose_recipe(pictures: Sequence[Picture], *, size: Size | None = None, grayscale: bool = False) -> Recipe:
+def choose_recipe(
+    pictures: Sequence[Picture], *, size: Size | None = None, grayscale: bool = False, default_size: Size | None = None
+) -> Recipe:
     """The recipe for these pictures, from their headers. Unreadable ones are left for `decode` to name."""
     from nearvote.images.opening import opened, shape_of
 
@@ -51,7 +53,7 @@ def choose_recipe(pictures: Sequence[Picture], *, size: Size | None = None, gray
     for picture in pictures:
         with suppress(InvalidInputError), opened(picture) as image:
             shapes[shape_of(image)] += 1
-    return recipe_for(shapes, size, grayscale)
+    return recipe_for(shapes, size, grayscale, default_size)
 
 
 def decode(pictures: Sequence[Picture], recipe: Recipe, *, threads: int | None = None) -> Array:
@@ -69,6 +71,7 @@ def decode_collection(
     *,
     size: Size | None = None,
     grayscale: bool = False,
+    default_size: Size | None = None,
     threads: int | None = None,
 ) -> Decoded:
     """Decode `count` pictures, by the recipe that `choose_recipe` would give unless one is passed."""
@@ -77,10 +80,12 @@ def decode_collection(
     # Reading every header first would cost more than decoding small pictures does. So a sample
     # proposes the recipe, and the rare collection that proves it wrong is decoded again.
     rest = iter(chunks())
-    first = next(rest)
-    guess = choose_recipe(first[:: len(first) // _SAMPLE + 1], size=size, grayscale=grayscale)
+    first = next(rest, [])
+    guess = choose_recipe(
+        first[:: len(first) // _SAMPLE + 1], size=size, grayscale=grayscale, default_size=default_size
+    )
     decoded = _decode_chunks(chain([first], rest), count, guess, threads)
-    recipe = recipe_for(decoded.shapes, size, grayscale)
+    recipe = recipe_for(decoded.shapes, size, grayscale, default_size)
     return decoded if recipe == guess else _decode_chunks(chunks(), count, recipe, threads)
 
 

@@ -69,7 +69,8 @@ def _png(data: bytes) -> Image.Image | None:
     mode = _PNG_MODES.get(kind)
     if not mode or not 0 < height * width <= SMALL_PIXELS:
         return None
-    at, parts = 33, []
+    at = 33  # past the header chunk
+    parts: list[bytes] = []
     while True:
         length, name = struct.unpack_from(">I4s", data, at)
         if name == b"IEND":

@@ -42,8 +42,10 @@ class Recipe:
         return f"{self.height}x{self.width} {'grey' if self.channels == 1 else 'colour'}"
 
 
-def recipe_for(shapes: Mapping[Shape, int], size: Size | None = None, grayscale: bool = False) -> Recipe:
-    """Given how many pictures have each shape: the size that most share, if it is small, and colour if any has it."""
+def recipe_for(
+    shapes: Mapping[Shape, int], size: Size | None = None, grayscale: bool = False, default_size: Size | None = None
+) -> Recipe:
+    """Given how many pictures have each shape: the size that most share, if it is small, or else `default_size`."""
     channels = 3 if not grayscale and any(channels > 1 for _, _, channels in shapes) else 1
     if size is not None:
         return Recipe(*_sides(size), channels)
@@ -54,7 +56,7 @@ def recipe_for(shapes: Mapping[Shape, int], size: Size | None = None, grayscale:
         if 2 * count > sizes.total() and height * width <= SMALL_PIXELS:
             return Recipe(height, width, channels)
     # A fixed size, and not a typical one, so that the splits of one collection agree.
-    return Recipe(_DEFAULT_SIDE, _DEFAULT_SIDE, channels)
+    return Recipe(*_sides(default_size or _DEFAULT_SIDE), channels)
 
 
 def _sides(size: Size) -> tuple[int, int]:

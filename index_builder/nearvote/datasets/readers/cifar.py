@@ -56,7 +56,7 @@ def _in_folder(files: list[Path], wanted: Callable[[str], bool]) -> Iterator[tup
 
 
 def _in_archive(path: Path, wanted: Callable[[str], bool]) -> Iterator[tuple[str, IO[bytes]]]:
-    with igzip.open(path) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+    with igzip.IGzipFile(path) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
         for member in archive:
             name = PurePosixPath(member.name).name
             if member.isfile() and wanted(name) and (opened := archive.extractfile(member)):

@@ -44,7 +44,7 @@ def _open(images: Path, _: Options) -> Split:
 def _read(path: Path, expected: int | None = None, stop: int | None = None) -> Array:
     """The first `stop` rows of a file that should hold `expected`."""
     gzipped = path.suffix == ".gz"
-    with reading(path), igzip.open(path) if gzipped else path.open("rb") as file:
+    with reading(path), igzip.IGzipFile(path) if gzipped else path.open("rb") as file:
         magic = file.read(4)
         if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES or not magic[3]:
             raise DatasetError(f"{path} is not an IDX file. If it is gzipped, its name must end in .gz.")

@@ -49,13 +49,15 @@ def sniff(path: Path, lines: Iterable[str]) -> Dialect:
         raise DatasetError(f"{path} has 0 rows of data.")
     width = _width(rows)
     kinds = _column_kinds([row for row in rows if len(row.cells) == width])
+    if not any(kind in _DATA for kind in kinds) and "\n" in rows[-1].cells[-1]:
+        raise DatasetError(f"On line {rows[-1].lines_before + 1} of {path}, a quote is never closed.")
     start = _first_data(rows, kinds)
     header = _header(path, rows[: start + 1], kinds)
-    if header is rows[start]:
-        start += 1
-    if start == len(rows) or not (header or any(kind in _DATA for kind in kinds)):
-        raise DatasetError(f"{path} has 0 rows of data: of pixels, vectors or picture paths, with a label.")
-    data = rows[start:]
+    if header:  # below it, a row with gaps is damaged data; only a full one, such as units, is passed over
+        below = range(rows.index(header) + 1, start)
+        start = next((at for at in below if not _is_full(rows[at], kinds)), start + (header is rows[start]))
+    if not (data := rows[start:]):
+        raise DatasetError(f"{path} has 0 rows of data.")
     headers = [*header.cells, *[""] * width][:width] if header else [None] * width
     columns = [Column(at, *column) for at, column in enumerate(zip(headers, kinds, strict=False))]
     columns = [column for column in columns if column.header or column.kind != "other"]
@@ -123,7 +125,7 @@ def _first_data(rows: list[_Row], kinds: list[Kind]) -> int:
     wanted = sum(map(kinds.count, _DATA))
     for at, row in enumerate(rows):
         fits = [own for own, usual in zip(row.kinds, kinds, strict=False) if own == usual and own in _DATA]
-        cut_short = len(fits) > 2 and "text" not in row.kinds[1:]  # damaged data, which must not pass for a title
+        cut_short = "text" not in row.kinds[len(fits) > 2 :]  # damaged data, which must not pass for a title
         if "path" in fits or "vector" in fits or cut_short or ("path" not in kinds and 2 * len(fits) > wanted > 0):
             return at
     return next(at for at, row in enumerate(rows) if len(row.cells) == len(kinds))
@@ -131,15 +133,19 @@ def _first_data(rows: list[_Row], kinds: list[Kind]) -> int:
 
 def _header(path: Path, rows: list[_Row], kinds: list[Kind]) -> _Row | None:
     """Of the full rows up to the first of data: one that names the label, else the last before the data."""
-    filled = len(kinds) - kinds.count("other")
     *above, first = rows
-    above = [row for row in above if len(row.cells) - row.kinds.count("other") >= max(2, filled - 1)]
+    above = [row for row in above if _is_full(row, kinds)]
     for row in above:
         if any(map(is_label_header, row.cells[:3] + row.cells[-3:])):
             return row
     if not any(kind in _DATA for kind in first.kinds) or (not above and _counts_up(path, first)):
         return first
     return above[-1] if above else None
+
+
+def _is_full(row: _Row, kinds: list[Kind]) -> bool:
+    """Whether a row fills the table's columns. One may be blank, as a data frame's index is in the header."""
+    return len(row.cells) - row.kinds.count("other") >= max(2, len(kinds) - kinds.count("other") - 1)
 
 
 def _counts_up(path: Path, row: _Row) -> bool:
