@@ -1,4 +1,4 @@
-"""An index whose shards are Ray actors. Ray restarts a lost one; until then, calls go to its replicas or are refused."""
+"""An index whose shards are Ray actors. While Ray restarts a lost one, calls go to its replicas or are refused."""
 
 import logging
 import threading

@@ -69,6 +69,12 @@ def finish(plan: Plan, intake: Intake, space: Space, searcher: Engine, threads: 
     options = plan.options
     if options.kind == "auto" != searcher.kind:
         _log.info("Chose the %s kind, the faster exact one on this data.", searcher.kind)
+    if options.defaults.k > plan.catalog.count:
+        _log.warning(
+            "The default k is %d and the index holds %d references, so queries need a smaller k until it has more.",
+            options.defaults.k,
+            plan.catalog.count,
+        )
     contents = Contents(options.metric, options.normalize, intake, space, searcher, plan.catalog, options.defaults)
     return with_rejection(contents, options.reject, threads) if options.reject else contents
 

@@ -41,7 +41,7 @@ class Catalog:
         checked = wanted.astype(np.int64, copy=False)
         absent = (checked < 0) | (checked >= len(self.positions)) | (self.positions.take(checked, mode="clip") < 0)
         if absent.any():
-            raise NotFoundError(f"The index holds no reference with id {_some(wanted[absent].tolist())}.")
+            raise _no_such("with id", wanted[absent].tolist())
         return checked
 
     def named(self, names: Iterable[str]) -> dict[str, list[int]]:
@@ -69,9 +69,11 @@ class Catalog:
                 ids.append(int(reference))
             else:
                 names.append(as_name(reference))
+        if absent := [reference for reference in ids if not 0 <= reference < len(self.positions)]:
+            raise _no_such("with id", absent)  # here, since Python's integers may not fit numpy's
         found = self.named(names)
         if absent := [name for name in names if name not in found]:
-            raise NotFoundError(f"The index holds no reference named {_some(absent)}.")
+            raise _no_such("named", absent)
         return np.unique(self.live(ids + [reference for group in found.values() for reference in group]))
 
     def added(self, labels: Array, names: Array | None) -> Self:
@@ -120,6 +122,7 @@ def _or_blank(names: Array | None, count: int) -> Array:
     return np.full(count, "", object) if names is None else names
 
 
-def _some(items: list[Any]) -> str:
-    more = f" and {len(items) - 3:,} more" if len(items) > 3 else ""
-    return ", ".join(f"{item!r:.200}" for item in items[:3]) + more
+def _no_such(how: str, absent: list[Any]) -> NotFoundError:
+    listed = ", ".join(f"{item!r:.200}" for item in absent[:3])
+    more = f", nor {len(absent) - 3:,} more of those given" if len(absent) > 3 else ""
+    return NotFoundError(f"The index holds no reference {how} {listed}{more}.")

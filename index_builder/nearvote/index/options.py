@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, Self, TypedDict, get_args
 
@@ -67,7 +68,7 @@ class Settings:
 
     def overridden(self, changes: Mapping[str, Any], metric: Metric, kind: Kind) -> Self:
         """These settings with each of `changes` that is not None, checked against the index's metric and kind."""
-        changes = given(changes, [field.name for field in fields(self)])
+        changes = given(changes, [option.name for option in fields(self)])
         settings = replace(self, **changes)
         if settings.weights == "softmax" and metric != "cosine":
             raise InvalidInputError(f"weights='softmax' needs the cosine metric, and this index uses {metric}.")
@@ -92,7 +93,7 @@ class Options:
     nlist: int | None = None
     shards: int = 1
     reject: float = 0.0
-    defaults: Settings = Settings()
+    defaults: Settings = field(default_factory=Settings)
 
     def __post_init__(self) -> None:
         _choice("metric", self.metric, Metric)
@@ -168,5 +169,7 @@ def _flag(name: str, value: object) -> bool:
 
 
 def _number(name: str, value: object, accepted: str, low: float, high: float) -> None:
-    if not isinstance(value, Real) or isinstance(value, bool) or not low <= float(value) <= high:
-        raise InvalidInputError(f"{name} must be a number {accepted}, not {value!r}.")
+    with suppress(OverflowError):
+        if isinstance(value, Real) and not isinstance(value, bool) and low <= float(value) <= high:
+            return
+    raise InvalidInputError(f"{name} must be a number {accepted}, not {value!r:.60}.")

@@ -11,7 +11,7 @@ from nearvote.runtime import step
 
 _BEYOND = 200  # sampled references past the threshold; the share is then right to about 7% of itself
 _MOST_SAMPLED = 20_000
-_COPIES = 8  # of one image, that a sampled reference looks past
+_LOOK_PAST = (1, 16, 256)  # neighbours; an image with more copies than the last is left out of the sample
 _DRIFT = 0.05  # the share of the references that may change before the threshold is measured again
 
 
@@ -41,9 +41,13 @@ def _measure(contents: Contents, share: float, threads: int) -> float | None:
         return None
     count = min(len(ids), _MOST_SAMPLED, int(_BEYOND / max(share, 1 / _MOST_SAMPLED)))
     sample = np.sort(np.random.default_rng(0).choice(ids, count, replace=False))
+    # A new image has no copy among the references, so a sampled one looks past its own to the nearest that differs.
+    nearest = np.full(count, np.inf)
     with step("Measuring distances for reject"):
-        distances = contents.find_others(sample, Settings(k=min(_COPIES, len(ids) - 1)), threads).distances
-    # A new image has no copy among the references, so copies would make the threshold too tight.
-    nearest = np.where(distances > 0, distances, np.inf).min(axis=1)
-    nearest = nearest[np.isfinite(nearest)]
+        for k in _LOOK_PAST:
+            if (rows := np.flatnonzero(nearest == np.inf)).size:
+                distances = contents.find_others(sample[rows], Settings(k=min(k, len(ids) - 1)), threads).distances
+                nearest[rows] = np.where(distances > 0, distances, np.inf).min(axis=1)
+    nearest = nearest[nearest < np.inf]
+    # This method's quantile is the one that a further value passes with the chance `share`, also in a small sample.
     return float(np.quantile(nearest, 1 - share, method="weibull")) if len(nearest) else None

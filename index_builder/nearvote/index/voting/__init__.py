@@ -1,17 +1,17 @@
 """The vote: from the neighbours' classes and distances to a winner and probabilities.
 
-A class is given by its position among the sorted labels.
+A class is given by its position among the sorted labels. The kernel has a folder to itself, since an edit to any file
+beside a kernel compiles it anew.
 """
 
 import math
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from nearvote.contract import Array, InvalidInputError, Neighbors, Votes
 from nearvote.index.options import Settings
+from nearvote.index.voting.tally import tally
 
 
 def vote(
@@ -29,7 +29,7 @@ def vote(
     winners = np.empty(count, np.intp)
     shares = np.zeros((count if probabilities else 0, len(sizes)))
     known = np.empty(count, np.bool_)
-    _kernel()(
+    tally(
         np.ascontiguousarray(positions, np.int32),
         np.ascontiguousarray(distances, np.float64),
         np.ascontiguousarray(sizes, np.int64),
@@ -53,10 +53,3 @@ def vote_by_label(neighbors: Neighbors, classes: Any, sizes: Any, settings: Sett
         raise InvalidInputError("Every neighbour's label must be among the classes, and each class needs a size.")
     winners, shares, known = vote(np.searchsorted(classes, neighbors.labels), neighbors.distances, sizes, settings)
     return Votes(classes[winners], shares, classes, known, neighbors)
-
-
-@cache
-def _kernel() -> Callable[..., None]:
-    from nearvote.index.voting.tally import tally  # loads numba
-
-    return tally
