@@ -16,6 +16,7 @@ from nearvote.contract.errors import (
     UnavailableError,
     UnsupportedError,
 )
+from nearvote.contract.limits import LIMITS, Limits
 from nearvote.contract.queries import Batch, Picture, Queries, as_batch
 from nearvote.contract.results import (
     Array,
@@ -30,6 +31,7 @@ from nearvote.contract.results import (
 )
 
 __all__ = [
+    "LIMITS",
     "Array",
     "Batch",
     "Classifier",
@@ -41,6 +43,7 @@ __all__ = [
     "InvalidInputError",
     "Kind",
     "LimitError",
+    "Limits",
     "Metric",
     "NearvoteError",
     "Neighbors",

@@ -1,0 +1,203 @@
+"""One call's requests, and the results from their replies."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from nearvote.client.pictures import encoded, path_of
+from nearvote.contract import (
+    LIMITS,
+    Array,
+    Batch,
+    InvalidInputError,
+    NearvoteError,
+    Neighbors,
+    Picture,
+    SearchOptions,
+    VoteOptions,
+    Votes,
+    wire,
+)
+from nearvote.contract.splitting import as_rows, renumbered
+from nearvote.v1 import classifier_pb2 as pb
+
+Result = TypeVar("Result", Neighbors, Votes)
+
+# Parts this size keep the engine efficient, let the server start early, and pass proxies' usual 4 MiB limit.
+_PART_BYTES = 1 << 20
+_PART_NEIGHBORS = 1 << 16
+_PART_PICTURES = 128  # few enough for the limit on decoded pixels, however well they compress
+_ENVELOPE_BYTES = 4096  # room in a message for everything but its queries
+
+
+class Classes(NamedTuple):
+    """The classes of one version of an index."""
+
+    version: str
+    labels: Array
+
+
+@dataclass(slots=True)
+class Memory:
+    """What a client remembers between calls, so that replies need not repeat it."""
+
+    classes: Classes
+
+
+class _Part(NamedTuple):
+    """A request that awaits its reply."""
+
+    batch: Batch
+    first: int
+    continued: bool
+    classes: Classes
+
+
+class Exchange(Generic[Result]):
+    """Makes the requests for one batch or several, and takes their replies in the same order."""
+
+    method: ClassVar[str]
+    accepted: ClassVar[tuple[str, ...]]
+
+    def __init__(self, index: str, memory: Memory, k: int | None, options: Mapping[str, Any]) -> None:
+        if unknown := options.keys() - self.accepted:
+            names = ", ".join(self.accepted)
+            raise InvalidInputError(f"There is no option {min(unknown)!r} here. The options are {names}.")
+        self._index, self._memory = index, memory
+        self._options = wire.encode_options({"k": k, **options}) if options or k is not None else None
+        self._waiting: deque[_Part] = deque()
+        self._results: list[Result] = []
+
+    def whole(self, batch: Batch) -> wire.Request | None:
+        """The one request for a batch that fits it on any index, or else None."""
+        if isinstance(batch, list):
+            return next(self._picture_requests(batch, 1, LIMITS.message_bytes)) if len(batch) == 1 else None
+        if batch.nbytes <= _PART_BYTES and (batch.ndim < 2 or len(batch) * LIMITS.k <= LIMITS.neighbors):
+            return self._tensor_request(batch, batch, 0, False)
+        return None
+
+    def split(self, batch: Batch, description: pb.DescribeResponse) -> Iterator[wire.Request]:
+        """The requests for a batch of any size. Files are read as their turn comes."""
+        (index,), limits = description.indexes, wire.decode_limits(description.limits)
+        k = max(1, (self._options and self._options.k) or index.defaults.k)
+        most_rows = max(1, min(limits.queries, min(limits.neighbors, _PART_NEIGHBORS) // k))
+        if isinstance(batch, list):
+            yield from self._picture_requests(batch, min(most_rows, _PART_PICTURES), limits.message_bytes)
+            return
+        rows = as_rows(batch, (tuple(index.shape),))
+        if rows is None or len(rows) <= 1:
+            if batch.nbytes > limits.message_bytes - _ENVELOPE_BYTES:
+                raise InvalidInputError(
+                    f"An array of shape {batch.shape} is too large for one request, "
+                    f"and is no batch of the index's shape, {tuple(index.shape)}."
+                )
+            yield self._tensor_request(batch, batch, 0, False)
+            return
+        size = max(1, min(most_rows, _PART_BYTES // rows[0].nbytes))
+        for first in range(0, len(rows), size):
+            yield self._tensor_request(batch, rows[first : first + size], first, first + size < len(rows))
+
+    def receive(self, reply: Any) -> list[Result]:
+        """Take the next reply. It gives its batch's result if it is the last part, and otherwise nothing."""
+        part = self._waiting.popleft()
+        self._results.append(self._decode(reply, part.classes))
+        if part.continued:
+            return []
+        results, self._results = self._results, []
+        return results if len(results) == 1 else [self._join(results)]
+
+    def explained(self, error: NearvoteError) -> NearvoteError:
+        """The server's error for the next part, in terms of the caller's batch."""
+        if not self._waiting or not isinstance(error, InvalidInputError):
+            return error
+        batch, first, *_ = self._waiting[0]
+        return renumbered(error, first, lambda row: path_of(batch[row]) if row < len(batch) else None)
+
+    def _tensor_request(self, batch: Array, part: Array, first: int, continued: bool) -> wire.Request:
+        request = self._start(batch, first, continued)
+        wire.encode_tensor(part, request.tensor)
+        return request
+
+    def _picture_requests(self, pictures: list[Picture], most: int, message_bytes: int) -> Iterator[wire.Request]:
+        def request(first: int, images: list[bytes]) -> wire.Request:
+            message = self._start(pictures, first, first + len(images) < len(pictures))
+            message.images.extend(images)
+            return message
+
+        images: list[bytes] = []
+        first = size = 0
+        for row, picture in enumerate(pictures):
+            image = encoded(picture, row, message_bytes - _ENVELOPE_BYTES)
+            if images and (len(images) == most or size + len(image) > _PART_BYTES):
+                yield request(first, images)
+                images, first, size = [], row, 0
+            images.append(image)
+            size += len(image)
+        yield request(first, images)
+
+    def _start(self, batch: Batch, first: int, continued: bool) -> wire.Request:
+        classes = self._memory.classes
+        self._waiting.append(_Part(batch, first, continued, classes))
+        return self._request(continued, classes)
+
+    def _request(self, continued: bool, classes: Classes) -> wire.Request:
+        raise NotImplementedError
+
+    def _decode(self, reply: Any, classes: Classes) -> Result:
+        raise NotImplementedError
+
+    def _join(self, parts: list[Result]) -> Result:
+        raise NotImplementedError
+
+
+class Searching(Exchange[Neighbors]):
+    """The exchange of `search`."""
+
+    method = "Search"
+    accepted = tuple(SearchOptions.__annotations__)
+
+    def _request(self, continued: bool, classes: Classes) -> wire.Request:
+        return pb.SearchRequest(index=self._index, options=self._options, continued=continued)
+
+    def _decode(self, reply: pb.SearchResponse, classes: Classes) -> Neighbors:
+        return wire.decode_neighbors(reply)
+
+    def _join(self, parts: list[Neighbors]) -> Neighbors:
+        return _join_neighbors(parts)
+
+
+class Classifying(Exchange[Votes]):
+    """The exchange of `classify`."""
+
+    method = "Classify"
+    accepted = tuple(VoteOptions.__annotations__)
+
+    def _request(self, continued: bool, classes: Classes) -> wire.Request:
+        return pb.ClassifyRequest(
+            index=self._index, options=self._options, continued=continued, classes_unless_version=classes.version
+        )
+
+    def _decode(self, reply: pb.ClassifyResponse, classes: Classes) -> Votes:
+        if reply.HasField("classes"):
+            classes = self._memory.classes = Classes(reply.version, wire.decode_labels(reply.classes))
+            classes.labels.flags.writeable = False  # every result shares it
+        return wire.decode_votes(reply, classes.labels)
+
+    def _join(self, parts: list[Votes]) -> Votes:
+        neighbors = _join_neighbors([part.neighbors for part in parts])
+        labels, probabilities, known = (_column(parts, name) for name in ("labels", "probabilities", "known"))
+        return Votes(labels, probabilities, parts[0].classes, known, neighbors)
+
+
+def _join_neighbors(parts: list[Neighbors]) -> Neighbors:
+    ids, distances, labels = (_column(parts, name) for name in ("ids", "distances", "labels"))
+    return Neighbors(
+        ids, distances, labels, None if parts[0].names is None else _column(parts, "names"), parts[0].version
+    )
+
+
+def _column(parts: list[Any], name: str) -> Array:
+    return np.concatenate([getattr(part, name) for part in parts])

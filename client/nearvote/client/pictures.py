@@ -1,0 +1,62 @@
+"""A picture as the bytes that a server decodes to the same pixels as the picture itself."""
+
+import io
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nearvote.contract import InvalidInputError, LimitError, Picture
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_ORIENTATION = 0x0112
+_PNG_MODES = {"1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B"}
+_TIFF_MODES = {"CMYK", "F", "I", "I;16L"}
+_MOST_BYTES_A_PIXEL = 4
+
+
+def path_of(picture: Picture) -> str | None:
+    """The picture's path, if it is one."""
+    return os.fspath(picture) if isinstance(picture, str | os.PathLike) else None
+
+
+def encoded(picture: Picture, row: int, most_bytes: int) -> bytes:
+    """The bytes to send for the picture in `row` of its batch."""
+    name = path_of(picture) or f"row {row}"
+    try:
+        if isinstance(picture, bytes):
+            content = picture
+        elif isinstance(picture, str | os.PathLike):
+            with Path(picture).open("rb") as file:
+                content = file.read(min(os.fstat(file.fileno()).st_size or most_bytes, most_bytes) + 1)
+        else:
+            content = _lossless(picture, most_bytes)
+    except Exception as error:  # Pillow reports damage through many types
+        raise InvalidInputError(f"Can't read {name}: {getattr(error, 'strerror', None) or error}.") from error
+    if len(content) > most_bytes:
+        raise LimitError(f"Can't send {name}: it is past the server's limit of {most_bytes:,} bytes.")
+    return content
+
+
+def _lossless(image: "Image", most_bytes: int) -> bytes:
+    """Keeps what decides how a viewer shows the image: mode, transparency, colour profile and orientation."""
+    from PIL.Image import Exif
+
+    image = image.copy()  # saving writes to the object, and the caller may share it between threads
+    exif = Exif()
+    with suppress(Exception):  # metadata that can't be parsed counts as none
+        if (orientation := image.getexif().get(_ORIENTATION)) in range(2, 9):
+            exif[_ORIENTATION] = int(orientation)
+    if image.mode not in _PNG_MODES | _TIFF_MODES:
+        colours = "L" if image.mode == "La" else "RGB"
+        image = image.convert(colours + "A" if image.has_transparency_data else colours)
+    file = io.BytesIO()
+    if image.mode in _TIFF_MODES:
+        image.save(file, "TIFF", exif=exif, compression="raw")
+    else:
+        # A network carries pixels faster than zlib packs them, so compress only what might not fit otherwise.
+        is_large = image.width * image.height * _MOST_BYTES_A_PIXEL > most_bytes
+        image.save(file, "PNG", exif=exif, compress_level=int(is_large))
+    return file.getvalue()

@@ -1,0 +1,43 @@
+"""Descriptions of indexes and limits on the wire."""
+
+from dataclasses import asdict, fields
+
+from nearvote.contract.limits import Limits
+from nearvote.contract.results import IndexInfo
+from nearvote.contract.wire.replies import decode_labels, encode_labels
+from nearvote.contract.wire.requests import decode_options, encode_options
+from nearvote.v1 import classifier_pb2 as pb
+
+_DEFAULTS = ("k", "weights", "ties", "balance", "recall", "max_distance")
+_TUPLES = ("class_sizes", "shape")
+_SCALARS = ("version", "count", "metric", "kind", "normalize", "features", "shards", "size_bytes")
+
+
+def encode_info(name: str, info: IndexInfo) -> pb.IndexInfo:
+    """Describe the index that is served as `name`."""
+    return pb.IndexInfo(
+        name=name,
+        classes=pb.Labels(**encode_labels(list(info.classes))),
+        defaults=encode_options({option: getattr(info, option) for option in _DEFAULTS}),
+        **{field: getattr(info, field) for field in _SCALARS + _TUPLES},
+    )
+
+
+def decode_info(message: pb.IndexInfo) -> IndexInfo:
+    """The description as the index itself gives it."""
+    return IndexInfo(
+        classes=tuple(decode_labels(message.classes).tolist()),
+        **{field: tuple(getattr(message, field)) for field in _TUPLES},
+        **{"max_distance": None, **decode_options(message.defaults)},
+        **{field: getattr(message, field) for field in _SCALARS},
+    )
+
+
+def encode_limits(limits: Limits) -> pb.Limits:
+    """The limits as a server reports them."""
+    return pb.Limits(**asdict(limits))
+
+
+def decode_limits(message: pb.Limits) -> Limits:
+    """The limits that a server reported."""
+    return Limits(**{field.name: getattr(message, field.name) for field in fields(Limits)})

@@ -1,0 +1,62 @@
+"""Errors on the wire: a canonical status code, and the class's reason in a `google.rpc.ErrorInfo`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import grpc
+from google.rpc import error_details_pb2, status_pb2
+
+from nearvote.contract import errors
+
+_DOMAIN = "nearvote"
+_DETAILS_KEY = "grpc-status-details-bin"
+
+# The text travels twice in metadata, once percent-encoded at up to three times its size. From 8 KB in all,
+# peers refuse metadata at random.
+_MOST_MESSAGE_BYTES = 1500
+
+_BY_REASON = {
+    kind.reason: kind
+    for kind in vars(errors).values()
+    if isinstance(kind, type) and issubclass(kind, errors.NearvoteError)
+}
+
+# Statuses that gRPC itself or a proxy gives, and that so come without a reason.
+_BY_CODE: dict[grpc.StatusCode, tuple[type[errors.NearvoteError], str]] = {
+    grpc.StatusCode.UNAVAILABLE: (
+        errors.UnavailableError,
+        "No server answers at {}. Check that it runs, and that both sides agree on TLS.",
+    ),
+    grpc.StatusCode.CANCELLED: (errors.UnavailableError, "The call to {} was cut off."),
+    grpc.StatusCode.DEADLINE_EXCEEDED: (errors.DeadlineError, "The call to {} ran out of time. Raise the timeout."),
+    grpc.StatusCode.RESOURCE_EXHAUSTED: (errors.LimitError, "The request is past a limit of {}."),
+    grpc.StatusCode.UNAUTHENTICATED: (errors.UnauthenticatedError, "{} refused the credentials."),
+    grpc.StatusCode.UNIMPLEMENTED: (errors.UnsupportedError, "{} is no nearvote server, or an older one."),
+}
+
+
+def encode_error(error: errors.NearvoteError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, bytes], ...]]:
+    """The code, the message and the trailing metadata that a call fails with."""
+    code = grpc.StatusCode[error.status]
+    message = str(error).encode(errors="replace")[:_MOST_MESSAGE_BYTES].decode(errors="ignore")
+    status = status_pb2.Status(code=code.value[0], message=message)
+    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=_DOMAIN))
+    return code, message, ((_DETAILS_KEY, status.SerializeToString()),)
+
+
+def decode_error(failure: Any, address: str) -> errors.NearvoteError:
+    """The error behind a failed call to `address`, blocking or asynchronous."""
+    if kind := _BY_REASON.get(_reason(failure.trailing_metadata() or ())):
+        return kind(failure.details())
+    kind, message = _BY_CODE.get(failure.code(), (errors.NearvoteError, "The call to {} failed."))
+    return kind(f"{message.format(address)} ({failure.code().name}: {failure.details()})")
+
+
+def _reason(metadata: Iterable[tuple[str, Any]]) -> str:
+    info = error_details_pb2.ErrorInfo()
+    for key, value in metadata:
+        if key == _DETAILS_KEY:
+            for detail in status_pb2.Status.FromString(value).details:
+                if detail.Unpack(info) and info.domain == _DOMAIN:
+                    return str(info.reason)
+    return ""

@@ -1,0 +1,108 @@
+"""A checked request, and the running of several requests' queries as one batch."""
+
+import asyncio
+import time
+from collections.abc import Hashable
+from contextlib import suppress
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from nearvote.contract import LIMITS, Batch, InvalidInputError, LimitError, UnavailableError, wire
+from nearvote.contract.splitting import as_rows, renumbered
+from nearvote.images import MAX_PIXELS, count_pixels
+from nearvote.server.catalog import Served
+from nearvote.v1 import classifier_pb2 as pb
+
+_REPLY_BYTES_A_NEIGHBOR = 32
+
+
+class Job:
+    """One request's work. Jobs with equal keys can share a batch."""
+
+    __slots__ = ("answer", "arrived", "count", "key", "options", "queries", "replies", "rows", "served", "size")
+    __slots__ += ("suffix", "taken", "votes")
+
+    def __init__(self, served: Served, request: wire.Request, message_bytes: int) -> None:
+        self.served = served
+        self.votes = isinstance(request, pb.ClassifyRequest)
+        self.options = wire.decode_options(request.options) if request.HasField("options") else {}
+        self.queries = queries = wire.decode_queries(request)
+        self.rows: Batch | None = queries if isinstance(queries, list) else as_rows(queries, served.shapes)
+        if self.rows is None or not len(self.rows):  # for the index to refuse, or to answer with nothing
+            self.rows, self.count, form = None, 1, object()
+        else:
+            self.count = len(self.rows)
+            form = None if isinstance(self.rows, list) else (self.rows.dtype, self.rows.shape[1:])
+        self.key: Hashable = (served.name, served.info.version, self.votes, form, *self.options.items())
+
+        k = self.options.get("k", served.info.k)
+        if not 0 < k <= served.info.count:
+            served.index.resolve(k)  # raises, in the index's own words
+        LIMITS.check(self.count, k)
+        self.size = message_bytes + self.count * k * _REPLY_BYTES_A_NEIGHBOR
+
+        self.suffix = b""
+        if isinstance(request, pb.ClassifyRequest) and request.HasField("classes_unless_version"):
+            self.suffix = b"" if request.classes_unless_version == served.info.version else served.classes
+        self.taken = 0  # rows handed to the engine so far
+        self.replies: list[bytes] = []
+        self.arrived = time.perf_counter()
+        self.answer: asyncio.Future[bytes | Exception] = asyncio.get_running_loop().create_future()
+
+
+class Piece(NamedTuple):
+    """Consecutive rows of a job."""
+
+    job: Job
+    first: int
+    rows: int
+
+
+def run(pieces: list[Piece]) -> list[bytes | Exception]:
+    """Each piece's part of its reply, or its own error. The pieces' jobs have one key."""
+    try:
+        return [*_answer(pieces)]
+    except Exception as error:
+        if len(pieces) > 1 and not isinstance(error, UnavailableError):
+            return [run([piece])[0] for piece in pieces]
+        return [renumbered(error, pieces[0].first) if isinstance(error, InvalidInputError) else error] * len(pieces)
+
+
+def _answer(pieces: list[Piece]) -> list[bytes]:
+    job = pieces[0].job
+    queries = _gather(pieces)
+    if job.votes:
+        votes = job.served.index.classify(queries, **job.options)
+        return wire.encode_votes(votes, _counts(pieces, len(votes.labels)))
+    found = job.served.index.search(queries, **job.options)
+    return wire.encode_neighbors(found, _counts(pieces, len(found.ids)))
+
+
+def _counts(pieces: list[Piece], total: int) -> list[int]:
+    return [total] if len(pieces) == 1 else [piece.rows for piece in pieces]
+
+
+def _gather(pieces: list[Piece]) -> Batch:
+    job = pieces[0].job
+    if isinstance(job.queries, list):
+        for piece in pieces:
+            if piece.first == 0:
+                _check_pixels(piece.job.queries)
+        return list(chain.from_iterable(job.queries[first : first + rows] for job, first, rows in pieces))
+    # Always a copy: kernels are compiled for writable arrays, and a message's bytes are not.
+    if len(pieces) == 1 and pieces[0].rows == job.count:
+        return job.queries.copy()
+    return np.concatenate([job.rows[first : first + rows] for job, first, rows in pieces if job.rows is not None])
+
+
+def _check_pixels(pictures: Batch) -> None:
+    """Refuse a request that would decode to too much, from its pictures' headers."""
+    if len(pictures) * MAX_PIXELS > LIMITS.pixels:
+        total = 0
+        for picture in pictures:
+            with suppress(InvalidInputError):  # decoding names it, with its row
+                total += count_pixels(picture)
+            if total > LIMITS.pixels:
+                raise LimitError(f"The request's images hold more than {LIMITS.pixels:,} pixels in all. Split it.")

@@ -1,0 +1,195 @@
+"""The calls of `nearvote.v1.Classifier`."""
+
+import asyncio
+import logging
+from collections import deque
+from functools import partial
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+
+from nearvote.contract import LIMITS, InvalidInputError, NearvoteError, UnavailableError, wire
+from nearvote.server.catalog import Catalog, Served
+from nearvote.server.jobs import Job
+from nearvote.server.logs import log
+from nearvote.server.metrics import Metrics
+from nearvote.server.scheduler import Scheduler
+from nearvote.v1 import classifier_pb2 as pb
+
+Request = TypeVar("Request", bound=Message)
+
+# How far a stream is read ahead of its replies. Beyond that, gRPC's flow control holds the caller back.
+_AHEAD_REQUESTS = 64
+_AHEAD_BYTES = 4 << 20
+
+
+class Service:
+    """Takes and returns messages as bytes: a malformed one is then the caller's error, and replies can be joined."""
+
+    def __init__(self, catalog: Catalog, scheduler: Scheduler, metrics: Metrics) -> None:
+        self.catalog, self.scheduler, self._metrics = catalog, scheduler, metrics
+        self.is_draining = False
+        self.loaded = asyncio.Event()
+        self.open_batches = 0  # streams between two parts of one batch
+
+    def handlers(self) -> dict[str, Any]:
+        """The methods, by name."""
+        calls = self._metrics.calls.labels
+        handlers = {"Describe": grpc.unary_unary_rpc_method_handler(partial(self._describe, calls("Describe")))}
+        for name, kind in (("Classify", pb.ClassifyRequest), ("Search", pb.SearchRequest)):
+            streaming = f"{name}Stream"
+            handlers[name] = grpc.unary_unary_rpc_method_handler(partial(self._answer, kind, calls(name)))
+            handlers[streaming] = grpc.stream_stream_rpc_method_handler(partial(self._stream, kind, calls(streaming)))
+        return handlers
+
+    def check_open(self) -> None:
+        """Refuse new work once the server is stopping."""
+        if self.is_draining:
+            raise UnavailableError("The server is shutting down. Try again.")
+
+    async def _describe(self, calls: Any, message: bytes, context: Any) -> Any:
+        calls.inc()
+        try:
+            await self.loaded.wait()
+            request = _parse(pb.DescribeRequest, message)
+            served = [self.catalog.find(request.index)] if request.HasField("index") else self.catalog.served.values()
+            indexes = [one.description for one in served]
+            return pb.DescribeResponse(indexes=indexes, limits=wire.encode_limits(LIMITS)).SerializeToString()
+        except Exception as error:
+            failure = self._failure(error, is_request_fault=True)
+        return await context.abort(*failure)
+
+    async def _answer(self, kind: type[wire.Request], calls: Any, message: bytes, context: Any) -> Any:
+        calls.inc()
+        try:
+            if not self.loaded.is_set():
+                await self.loaded.wait()
+            self.check_open()
+            request = _parse(kind, message)
+            job = Job(self.catalog.find(request.index), request, len(message))
+            del request  # a second copy of the pixels
+            self.scheduler.submit(job)
+        except Exception as error:
+            failure = self._failure(error, is_request_fault=True)
+        else:
+            try:
+                outcome = await job.answer
+            finally:  # gRPC cancels this task when the call is cancelled or expires
+                self.scheduler.release(job)
+            if isinstance(outcome, bytes):
+                return outcome
+            failure = self._failure(outcome)
+        return await context.abort(*failure)
+
+    async def _stream(self, kind: type[wire.Request], calls: Any, _: object, context: Any) -> None:
+        await self.loaded.wait()
+        stream = _Stream(self, context)
+        reader = asyncio.create_task(stream.read(kind, calls))
+        try:
+            error = await stream.write()
+            failure = self._failure(error) if error else None
+            if failure is None and (error := await reader):
+                failure = self._failure(error, is_request_fault=True)
+        finally:
+            reader.cancel()
+            stream.close()
+        if failure:
+            await context.abort(*failure)
+
+    def _failure(self, error: Exception, *, is_request_fault: bool = False) -> tuple[Any, ...]:
+        """The status for an error. Only one that speaks of the request keeps its text: others may hold paths."""
+        if not isinstance(error, NearvoteError):
+            log(logging.ERROR, "call_failed", f"A call failed: {error!r}", exc_info=error, reason=NearvoteError.reason)
+            error = NearvoteError("The server failed to answer. Its log has the cause.")
+        elif not (is_request_fault or isinstance(error, InvalidInputError)):
+            log(logging.ERROR, "call_failed", f"A call failed: {error}", reason=error.reason)
+            error = type(error)("The index can't answer at present. The server's log has the cause.")
+        self._metrics.errors.labels(error.reason).inc()
+        return wire.encode_error(error)
+
+
+class _Stream:
+    """One streaming call. Reading runs ahead of writing, so that the engine always has the next request."""
+
+    def __init__(self, service: Service, context: Any) -> None:
+        self._service, self._context = service, context
+        self._jobs: deque[Job] = deque()  # submitted, and not yet written
+        self._bytes = 0
+        self._pinned: Served | None = None
+        self._is_reading = True
+        self._read, self._written = asyncio.Event(), asyncio.Event()
+
+    async def read(self, kind: type[wire.Request], calls: Any) -> Exception | None:
+        """Submit requests until they end, or one is refused."""
+        try:
+            while (message := await self._context.read()) is not grpc.aio.EOF:
+                calls.inc()
+                await self._submit(kind, message)
+                del message
+                while len(self._jobs) >= _AHEAD_REQUESTS or self._bytes >= _AHEAD_BYTES:
+                    await _next(self._written)
+        except Exception as error:
+            return error
+        finally:
+            self._is_reading = False
+            self._read.set()
+        return None
+
+    async def _submit(self, kind: type[wire.Request], message: bytes) -> None:
+        service, scheduler = self._service, self._service.scheduler
+        if not self._pinned:
+            service.check_open()
+        request = _parse(kind, message)
+        job = Job(self._pinned or service.catalog.find(request.index), request, len(message))
+        # A stream that is under way is slowed by a full queue, not broken: it keeps one request's place.
+        is_under_way = bool(self._jobs or self._pinned)
+        self._pin(job.served if request.continued else None)
+        del request
+        while self._jobs and not scheduler.has_room(job):
+            await _next(self._written)
+        scheduler.submit(job, is_promised=is_under_way)
+        self._jobs.append(job)
+        self._bytes += job.size
+        self._read.set()
+
+    async def write(self) -> Exception | None:
+        """Send the replies in order, until they end or a job fails."""
+        while self._jobs or self._is_reading:
+            if not self._jobs:
+                await _next(self._read)
+            elif error := await self._write_next():
+                return error
+        return None
+
+    async def _write_next(self) -> Exception | None:
+        job = self._jobs[0]
+        if isinstance(outcome := await job.answer, Exception):
+            return outcome
+        await self._context.write(outcome)
+        self._bytes -= job.size
+        self._service.scheduler.release(self._jobs.popleft())
+        self._written.set()
+        return None
+
+    def close(self) -> None:
+        """Drop what is unanswered."""
+        self._pin(None)
+        while self._jobs:
+            self._service.scheduler.release(self._jobs.pop())
+
+    def _pin(self, served: Served | None) -> None:
+        self._service.open_batches += bool(served) - bool(self._pinned)
+        self._pinned = served
+
+
+async def _next(event: asyncio.Event) -> None:
+    event.clear()
+    await event.wait()
+
+
+def _parse(kind: type[Request], message: bytes) -> Request:
+    try:
+        return kind.FromString(message)
+    except DecodeError as error:
+        raise InvalidInputError(f"The message is no valid {kind.__name__}.") from error
