@@ -1,0 +1,194 @@
+"""Choosing k, the metric, the weights, the normalisation and the features by cross-validation.
+
+Features are extracted once. Each fold is searched once for each way of measuring distance, at the largest k, and
+every k and weighting then votes on a prefix of those neighbours.
+"""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+
+from nearvote.contract import Array, InvalidInputError, Metric, Normalize, Queries, Ties, Weights, as_batch
+from nearvote.features import create_extractor
+from nearvote.index.building import assemble, count_of, plan_build
+from nearvote.index.catalog import Catalog
+from nearvote.index.index import Index
+from nearvote.index.intake import ingest
+from nearvote.index.options import BuildOptions, Options
+from nearvote.index.tuning_folds import Fold, Splitting
+from nearvote.index.tuning_grid import AXES, Search, as_list, plan_searches
+from nearvote.index.voting import vote
+from nearvote.runtime import step, thread_count
+from nearvote.search import Space, build_searcher
+
+_BATCH_NEIGHBORS = 1 << 19  # held at a time
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One point of the grid, and the share of each fold that it labelled rightly."""
+
+    k: int
+    metric: Metric
+    weights: Weights
+    normalize: Normalize
+    features: str
+    fold_accuracy: tuple[float, ...]
+
+    @property
+    def mean(self) -> float:
+        """The folds' mean accuracy."""
+        return statistics.fmean(self.fold_accuracy)
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation of the folds' accuracies; 0 for a hold-out."""
+        return statistics.pstdev(self.fold_accuracy)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Every trial, in the order of the grid with k varying fastest, and the options that they shared."""
+
+    trials: tuple[Trial, ...]
+    fold_sizes: tuple[int, ...]  # images scored
+    ties: Ties = "nearest"
+    balance: bool = False
+    deskew: bool = False
+
+    @property
+    def best(self) -> Trial:
+        """The trial with the highest mean accuracy; among equals, the first."""
+        return max(self.trials, key=lambda trial: round(trial.mean, 12))
+
+    @property
+    def build_options(self) -> BuildOptions:
+        """The options with which `Index.build` stores the winner."""
+        best = self.best
+        return {
+            "k": best.k,
+            "metric": best.metric,
+            "weights": best.weights,
+            "normalize": best.normalize,
+            "features": best.features,
+            "ties": self.ties,
+            "balance": self.balance,
+            "deskew": self.deskew and best.features == "gradients",
+        }
+
+
+def tune(
+    images: Queries,
+    labels: Any,
+    *,
+    k: int | Sequence[int] | None = None,
+    metric: str | Sequence[str] | None = None,
+    weights: str | Sequence[str] | None = None,
+    normalize: str | Sequence[str] | None = None,
+    features: str | Sequence[str] | None = None,
+    ties: Ties | None = None,
+    balance: bool | None = None,
+    deskew: bool = False,
+    size: int | tuple[int, int] | None = None,
+    grayscale: bool = False,
+    folds: int | None = None,
+    holdout: float | None = None,
+    contiguous: bool = False,
+    queries: int | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+) -> Tuning:
+    """Score a grid of settings on training images alone.
+
+    Each of `k`, `metric`, `weights`, `normalize` and `features` takes one value or several. Once any of them lists
+    several, those left out keep an index's defaults; until then, every metric and weighting is tried. `k` has a usual
+    list of its own. The folds (5) are stratified and shuffled by `seed`, or `contiguous`; `holdout` scores one share
+    instead, and `queries` only a sample of that many images.
+    """
+    threads, batch = thread_count(threads), as_batch(images)
+    splitting = Splitting(folds, holdout, contiguous, queries, seed)
+    count = count_of(batch)
+    if count < 2:
+        raise InvalidInputError(f"Tuning needs at least 2 images, and the data set holds {count}.")
+    classes = Catalog.create(labels, None, count).positions
+    rounds = splitting.split(classes)
+
+    names = [str(name) for name in as_list("features", features)] or ["pixels"]
+    extractors = [
+        create_extractor(name, deskew=deskew and (name == "gradients" or "gradients" not in names)) for name in names
+    ]
+    axes = {name: as_list(name, values) for name, values in zip(AXES, (k, metric, weights, normalize), strict=True)}
+    explore = all(len(values) <= 1 for values in (names, *axes.values()))
+    shared = {"ties": ties, "balance": balance}
+    plans = [plan_searches(axes, shared, extractor.defaults, _most_k(rounds), explore) for extractor in extractors]
+
+    trials: list[Trial] = []
+    for name, extractor, searches in zip(names, extractors, plans, strict=True):
+        vectors = ingest(batch, extractor, size, grayscale, threads)[1]
+        trials += _cross_validate(vectors, classes, rounds, name, searches, threads)
+    return _report(trials, rounds, plans[0], deskew)
+
+
+def build_tuned(
+    images: Queries, labels: Any, *, names: Any = None, threads: int | None = None, **options: Unpack[BuildOptions]
+) -> tuple[Index, Tuning]:
+    """Tune whichever of k, the metric and the weights are left open, and build an index that stores the winner."""
+    threads, batch = thread_count(threads), as_batch(images)
+    given: dict[str, Any] = dict(options)
+    if given.get("weights") == "softmax":
+        given["metric"] = given.get("metric") or "cosine"
+    plan = plan_build(count_of(batch), labels, names, given)
+    extractor, built, classes = plan.extractor, plan.options, plan.catalog.positions
+    rounds = Splitting().split(classes)
+    axes = {name: as_list(name, given.get(name)) for name in AXES}
+    shared = {name: given.get(name) for name in ("ties", "balance")}
+    searches = plan_searches(axes, shared, extractor.defaults, _most_k(rounds), explore=True)
+
+    intake, vectors = ingest(batch, extractor, built.size, built.grayscale, threads)
+    trials = list(_cross_validate(vectors, classes, rounds, built.features, searches, threads))
+    tuning = _report(trials, rounds, searches, built.deskew)
+    winner = plan._replace(options=Options.parse(given | dict(tuning.build_options), extractor.defaults))
+    return Index(assemble(winner, intake, vectors, threads), threads), tuning
+
+
+def _most_k(rounds: list[Fold]) -> int:
+    return min(len(fold.references) for fold in rounds)
+
+
+def _report(trials: list[Trial], rounds: list[Fold], searches: list[Search], deskew: bool) -> Tuning:
+    shared = searches[0].votes[0]
+    return Tuning(tuple(trials), tuple(len(fold.scored) for fold in rounds), shared.ties, shared.balance, deskew)
+
+
+def _cross_validate(
+    vectors: Array, classes: Array, rounds: list[Fold], features: str, searches: list[Search], threads: int
+) -> Iterator[Trial]:
+    Space.fit(vectors, "l2", "none")  # names a NaN by its row in the whole set, not in some fold
+    for search in searches:
+        accuracy = np.zeros((len(search.votes), len(rounds)))
+        with step(f"Tuning {features}, {search.metric}", sum(len(fold.scored) for fold in rounds)) as advance:
+            for number, fold in enumerate(rounds):
+                sizes = np.bincount(classes[fold.references], minlength=classes.max() + 1)
+                for rows, ids, distances in _neighbors(vectors, fold, search, threads):
+                    voters, truth = classes.take(ids), classes.take(rows)
+                    for place, settings in enumerate(search.votes):
+                        winners = vote(voters, distances, sizes, settings, probabilities=False)[0]
+                        accuracy[place, number] += np.count_nonzero(winners == truth)
+                    advance(len(rows))
+                accuracy[:, number] /= len(fold.scored)
+        for settings, shares in zip(search.votes, accuracy.tolist(), strict=True):
+            yield Trial(settings.k, search.metric, settings.weights, search.normalize, features, tuple(shares))
+
+
+def _neighbors(vectors: Array, fold: Fold, search: Search, threads: int) -> Iterator[tuple[Array, Array, Array]]:
+    k = max(settings.k for settings in search.votes)
+    references = vectors[fold.references]
+    space = Space.fit(references, search.metric, search.normalize)
+    searcher = build_searcher(references, space, ids=fold.references, calibrate=False, threads=threads)
+    size = max(1, _BATCH_NEIGHBORS // k)
+    for start in range(0, len(fold.scored), size):
+        rows = fold.scored[start : start + size]
+        yield rows, *searcher.search(vectors[rows], k, threads=threads)

@@ -1,0 +1,102 @@
+"""Which images are scored in each round of tuning, and which are their references."""
+
+import logging
+import math
+import warnings
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import NamedTuple
+
+import numpy as np
+
+from nearvote.contract import Array, InvalidInputError
+
+_log = logging.getLogger("nearvote")
+_FOLDS = 5
+
+
+class Fold(NamedTuple):
+    """Rows of the data, each in ascending order."""
+
+    references: Array
+    scored: Array
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """Cross-validation in `folds` rounds, or one round that holds out a share. The splits are scikit-learn's."""
+
+    folds: int | None = None
+    holdout: float | None = None
+    contiguous: bool = False
+    queries: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.folds is not None and self.holdout is not None:
+            raise InvalidInputError("Give either folds or holdout, not both.")
+        if self.holdout is not None and not (isinstance(self.holdout, Real) and 0 < self.holdout < 1):
+            raise InvalidInputError(f"holdout must be a share between 0 and 1, such as 0.2, not {self.holdout!r}.")
+        if self.folds is not None:
+            _check_whole("folds", self.folds, 2)
+        if self.queries is not None:
+            _check_whole("queries", self.queries, self._rounds)
+        _check_whole("seed", self.seed, 0)
+
+    @property
+    def _rounds(self) -> int:
+        return 1 if self.holdout else self.folds or _FOLDS
+
+    def split(self, classes: Array) -> list[Fold]:
+        """Divide the images whose classes are at these positions."""
+        parts = [self._held_out(classes, self.holdout)] if self.holdout else self._blocks(classes)
+        rng, sizes = np.random.default_rng(self.seed), np.bincount(classes)
+        folds, orphans = [], 0
+        for number, part in enumerate(parts):
+            scored = part
+            if self.queries is not None and self.queries < sum(map(len, parts)):
+                share = len(range(number, self.queries, len(parts)))
+                scored = rng.choice(part, min(share, len(part)), replace=False)
+            folds.append(Fold(np.delete(np.arange(len(classes)), part), np.sort(scored)))
+            orphans += int((np.bincount(classes[part], minlength=len(sizes)) == sizes)[classes[scored]].sum())
+        if orphans:
+            _log.warning(
+                "%s scored images have no reference of their class outside their own fold, so they count as wrong.%s",
+                f"{orphans:,}",
+                " If the data is sorted by class, leave out contiguous." if self.contiguous else "",
+            )
+        return folds
+
+    def _blocks(self, classes: Array) -> list[Array]:
+        if len(classes) < self._rounds:
+            raise InvalidInputError(f"{self._rounds:,} folds need as many images, and there are {len(classes):,}.")
+        if self.contiguous:
+            return np.array_split(np.arange(len(classes)), self._rounds)
+        from sklearn.model_selection import KFold, StratifiedKFold
+
+        can_stratify = np.bincount(classes).max() >= self._rounds
+        splitter = (StratifiedKFold if can_stratify else KFold)(self._rounds, shuffle=True, random_state=self._state)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of small classes, which `split` reports
+            return [scored for _, scored in splitter.split(classes, classes)]
+
+    def _held_out(self, classes: Array, share: float) -> Array:
+        rows, sizes = np.arange(len(classes)), np.bincount(classes)
+        count = max(1, math.ceil(round(share * len(rows), 6)))
+        if count >= len(rows):
+            raise InvalidInputError(f"holdout={share} of {len(rows):,} images leaves no references.")
+        if self.contiguous:
+            return rows[-count:]
+        from sklearn.model_selection import train_test_split
+
+        can_stratify = sizes.min() > 1 and len(sizes) <= min(count, len(rows) - count)
+        strata = classes if can_stratify else None
+        return np.asarray(train_test_split(rows, test_size=count, random_state=self._state, stratify=strata)[1])
+
+    @property
+    def _state(self) -> int:
+        return self.seed % 2**32  # all that scikit-learn takes
+
+
+def _check_whole(name: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InvalidInputError(f"{name} must be a whole number from {least}, not {value!r}.")

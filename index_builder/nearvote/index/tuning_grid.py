@@ -1,0 +1,79 @@
+"""The settings that tuning tries, grouped so that each group needs only one search."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import product
+from typing import Any, NamedTuple, get_args
+
+from nearvote.contract import InvalidInputError, Metric, Normalize, Weights
+from nearvote.index.options import Options, Settings
+
+_log = logging.getLogger("nearvote")
+
+AXES = ("k", "metric", "weights", "normalize")
+_USUAL_KS = (1, 3, 5, 7, 10, 15, 20, 30, 50)
+
+
+class Search(NamedTuple):
+    """One way to measure distance, and the votes that are taken on its neighbours."""
+
+    metric: Metric
+    normalize: Normalize
+    votes: list[Settings]
+
+
+def as_list(name: str, values: Any) -> list[Any]:
+    """An option's values: none for None, one for a single value, and otherwise each once, in order."""
+    if values is None:
+        return []
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        return [values]
+    given = list(values)
+    if not given:
+        raise InvalidInputError(f"{name} needs at least one value.")
+    return [value for place, value in enumerate(given) if value not in given[:place]]
+
+
+def plan_searches(
+    axes: Mapping[str, list[Any]], shared: Mapping[str, Any], suggested: Mapping[str, Any], most_k: int, explore: bool
+) -> list[Search]:
+    """Check the grid, and fill in the axes that are empty.
+
+    `shared` holds the vote's other options, and `suggested` the features' defaults. An empty `metric` or `weights` gets
+    every value that makes sense if `explore` is set, and otherwise an index's default.
+    """
+    ks = _usable_ks(axes["k"], most_k)
+    if axes["metric"]:
+        metrics = axes["metric"]
+    elif axes["weights"] == ["softmax"]:
+        metrics = ["cosine"]
+    else:
+        metrics = list(get_args(Metric)) if explore and "metric" not in suggested else [None]
+    weightings = axes["weights"] or (list(get_args(Weights)) if explore else [None])
+
+    searches = []
+    for metric, normalize in product(metrics, axes["normalize"] or [None]):
+        options = Options.parse({**shared, "metric": metric, "normalize": normalize}, suggested)
+        usable = [weights for weights in weightings if weights != "softmax" or options.metric == "cosine"]
+        if axes["weights"] and usable != weightings:
+            _log.warning("Leaving out softmax weights for %s: they need the cosine metric.", options.metric)
+        votes = [
+            replace(options.defaults, k=k, weights=weights or options.defaults.weights)
+            for weights, k in product(usable, ks)
+        ]
+        if votes:
+            searches.append(Search(options.metric, options.normalize, votes))
+    if not searches:
+        raise InvalidInputError("weights='softmax' needs the cosine metric, and the grid does not have it.")
+    return searches
+
+
+def _usable_ks(given: list[Any], most: int) -> list[int]:
+    ks = sorted(Settings(k=k).k for k in given or _USUAL_KS)
+    if ks[0] > most:
+        raise InvalidInputError(f"k is {ks[0]:,} or more, and a fold has only {most:,} references. Give a smaller k.")
+    if given and ks[-1] > most:
+        too_large = ", ".join(str(k) for k in ks if k > most)
+        _log.warning("Leaving out k = %s: a fold has only %s references.", too_large, f"{most:,}")
+    return [k for k in ks if k <= most]

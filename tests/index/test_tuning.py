@@ -1,0 +1,205 @@
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.model_selection import KFold, ShuffleSplit, StratifiedKFold, StratifiedShuffleSplit, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+
+from nearvote.contract import InvalidInputError
+from nearvote.datasets import load, load_sample
+from nearvote.features.gradients import Gradients
+from nearvote.index import Index, build_tuned, tune
+
+CIFAR_KS = [1, 3, 5, 8, 10, 12, 15, 20, 50, 100]
+CIFAR_CORRECT = [
+    [291, 269, 275, 290, 289, 296, 287, 287, 285, 283],
+    [313, 299, 312, 313, 313, 320, 325, 327, 301, 285],
+    [294, 290, 301, 315, 320, 324, 317, 309, 294, 279],
+    [275, 278, 314, 320, 323, 332, 319, 307, 290, 285],
+    [308, 296, 309, 310, 313, 318, 321, 306, 293, 277],
+]
+SCALERS = {
+    "none": None,
+    "center": StandardScaler(with_std=False),
+    "minmax": MinMaxScaler(),
+    "standardize": StandardScaler(),
+}
+
+
+def blobs(count=90, seed=0):
+    """Overlapping classes with outliers, so that a normalisation fitted on the wrong rows changes the scores."""
+    rng = np.random.default_rng(seed)
+    labels = rng.permutation(np.arange(count) % 3)
+    return (rng.standard_t(2, (count, 4)) + labels[:, None]) * [1, 10, 0.1, 3], labels
+
+
+def scikit_learns_scores(trial, vectors, labels, splitter):
+    model = KNeighborsClassifier(trial.k, weights=trial.weights, metric=trial.metric)
+    return cross_val_score(make_pipeline(SCALERS[trial.normalize], model), vectors, labels, cv=splitter)
+
+
+def grid_of(tuning, *names):
+    return [tuple(getattr(trial, name) for name in names) for trial in tuning.trials]
+
+
+def test_the_cifar_cross_validation_table(data_dir):
+    train = load(data_dir / "cifar-10-batches-py", limit=5000)
+    tuning = tune(train.images, train.labels, k=CIFAR_KS, metric="l1", ties="lowest", contiguous=True)
+    assert [trial.k for trial in tuning.trials] == CIFAR_KS
+    assert [trial.fold_accuracy for trial in tuning.trials] == [
+        tuple(row) for row in np.transpose(CIFAR_CORRECT) / 1000
+    ]
+    assert (tuning.best.k, tuning.fold_sizes) == (12, (1000,) * 5)
+
+
+@given(
+    st.integers(0, 2**16),
+    st.sampled_from(["l1", "l2", "cosine"]),
+    st.sampled_from(list(SCALERS)),
+    st.sampled_from(["uniform", "distance"]),
+    st.sampled_from(["stratified", "contiguous", "holdout"]),
+)
+def test_scores_match_a_scikit_learn_pipeline_fitted_inside_each_fold(seed, metric, normalize, weights, splitting):
+    vectors, labels = blobs(61, seed)
+    options, splitter = {
+        "stratified": ({"folds": 3}, StratifiedKFold(3, shuffle=True, random_state=seed)),
+        "contiguous": ({"folds": 3, "contiguous": True}, KFold(3)),
+        "holdout": ({"holdout": 0.3}, StratifiedShuffleSplit(1, test_size=0.3, random_state=seed)),
+    }[splitting]
+    grid = {"k": [2, 9], "metric": metric, "normalize": normalize, "weights": weights}
+    for trial in tune(vectors, labels, **grid, ties="lowest", seed=seed, **options).trials:
+        np.testing.assert_allclose(trial.fold_accuracy, scikit_learns_scores(trial, vectors, labels, splitter))
+
+
+@pytest.mark.parametrize("balance", [False, True])
+def test_the_winner_scores_the_same_once_built(balance):
+    vectors, labels = blobs(300)
+    labels = np.array(["rare", "common", "common"])[labels]
+    tuning = tune(vectors, labels, holdout=0.25, contiguous=True, balance=balance)
+    for trial in (tuning.best, *tuning.trials[::5]):
+        options = dataclasses.replace(tuning, trials=(trial,)).build_options
+        votes = Index.build(vectors[:225], labels[:225], **options).classify(vectors[225:])
+        assert trial.fold_accuracy == (np.mean(votes.labels == labels[225:]),)
+    assert tuning.best.mean == max(trial.mean for trial in tuning.trials)
+
+
+def test_with_no_grid_every_metric_and_weighting_is_tried():
+    pairs = set(grid_of(tune(*blobs()), "metric", "weights"))
+    plain = {(metric, weights) for metric in ("l2", "l1", "cosine") for weights in ("uniform", "distance")}
+    assert pairs == plain | {("cosine", "softmax")}
+
+
+def test_a_listed_grid_gets_nothing_added():
+    tuning = tune(*blobs(), k=np.array([3, 1, 3]), metric=("l1", "cosine"))
+    assert grid_of(tuning, "metric", "normalize", "weights", "k") == [
+        ("l1", "center", "uniform", 1),
+        ("l1", "center", "uniform", 3),
+        ("cosine", "none", "uniform", 1),
+        ("cosine", "none", "uniform", 3),
+    ]
+    row = json.loads(json.dumps(dataclasses.asdict(tuning.best)))
+    assert list(row) == ["k", "metric", "weights", "normalize", "features", "fold_accuracy"]
+    assert tuning.best.spread == pytest.approx(np.std(row["fold_accuracy"]))
+
+
+def test_a_k_past_a_folds_references_is_left_out_with_a_message(caplog):
+    assert grid_of(tune(*blobs(30), k=[1, 24, 25, 100]), "k") == [(1,), (24,)]
+    assert "k = 25, 100: a fold has only 24 references" in caplog.text
+
+
+def test_softmax_is_left_out_of_other_metrics_with_a_message(caplog):
+    tuning = tune(*blobs(), k=3, metric=["l2", "cosine"], weights=["uniform", "softmax"])
+    assert grid_of(tuning, "metric", "weights") == [("l2", "uniform"), ("cosine", "uniform"), ("cosine", "softmax")]
+    assert "softmax weights for l2" in caplog.text
+
+
+def test_features_are_an_axis_and_deskew_goes_to_gradients():
+    sample = load_sample()
+    tuning = tune(sample.images[:1000], sample.labels[:1000], k=5, features=["pixels", "gradients"], deskew=True)
+    assert grid_of(tuning, "features") == [("pixels",), ("gradients",)]
+    assert (tuning.build_options["features"], tuning.build_options["deskew"]) == ("gradients", True)
+
+
+def test_a_sample_of_queries_is_seeded_and_votes_among_all_references():
+    vectors, labels = np.arange(200.0)[:, None], np.arange(200) // 4
+    first, again, other = (tune(*blobs(300), k=[1, 5], queries=52, seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+    assert first.fold_sizes == (11, 11, 10, 10, 10)
+    # Each class is a tight cluster of 4, so a query is right only if its class's other rows are references.
+    assert tune(vectors + 100 * labels[:, None], labels, k=1, metric="l2", folds=4, queries=8).best.mean == 1
+    assert tune(vectors, labels, k=1, folds=4, queries=1000).fold_sizes == (50,) * 4
+
+
+def test_classes_too_small_to_stratify_still_tune(caplog):
+    vectors, labels = blobs(20)
+    labels[0] = 9
+    assert sum(tune(vectors, labels).fold_sizes) == sum(tune(vectors, np.arange(20) // 2).fold_sizes) == 20
+    assert "no reference of their class" in caplog.text
+    trial = tune(vectors, labels, k=1, metric="l2", holdout=0.5).trials[0]
+    expected = scikit_learns_scores(trial, vectors, labels, ShuffleSplit(1, test_size=0.5, random_state=0))
+    np.testing.assert_allclose(trial.fold_accuracy, expected)
+
+
+def test_contiguous_folds_of_sorted_data_are_warned_of(caplog):
+    vectors, labels = blobs()
+    assert tune(vectors, np.sort(labels), k=1, folds=3, contiguous=True).best.mean == 0
+    assert "sorted by class" in caplog.text
+
+
+def test_a_nan_is_named_by_its_row_in_the_whole_set():
+    vectors, labels = blobs()
+    vectors[77, 2] = np.nan
+    with pytest.raises(InvalidInputError, match="row 77"):
+        tune(vectors, labels)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"k": [73, 80]}, "73 or more, and a fold has only 72"),
+        ({"k": [0, 1]}, "k must be"),
+        ({"k": []}, "at least one value"),
+        ({"metric": ["l2", "l3"]}, "metric must be"),
+        ({"weights": "heavy"}, "weights must be"),
+        ({"metric": "l1", "weights": "softmax"}, "needs the cosine"),
+        ({"folds": 1}, "folds must be"),
+        ({"folds": 91}, "91 folds need"),
+        ({"folds": 3, "holdout": 0.2}, "either folds or holdout"),
+        ({"holdout": 20}, "holdout must be"),
+        ({"holdout": 0.999}, "leaves no references"),
+        ({"queries": 3}, "queries must be a whole number from 5"),
+        ({"seed": -1}, "seed must be"),
+        ({"deskew": True}, "deskew goes with"),
+    ],
+)
+def test_mistakes_are_named(options, message):
+    with pytest.raises(InvalidInputError, match=message):
+        tune(*blobs(), **options)
+
+
+def test_an_empty_set_is_named():
+    with pytest.raises(InvalidInputError, match="holds 0"):
+        tune([], [])
+
+
+def test_build_tuned_stores_the_winner_and_extracts_features_once(tmp_path, monkeypatch):
+    sample, extracted, extract = load_sample(), [], Gradients.__call__
+    images, labels = sample.images[:500], sample.labels[:500]
+    expected = tune(images, labels, features="gradients", metric="l1", ties="lowest")
+
+    def counting(self, images, threads):
+        extracted.append(len(images))
+        return extract(self, images, threads)
+
+    monkeypatch.setattr(Gradients, "__call__", counting)
+    index, tuning = build_tuned(images, labels, names=range(500), features="gradients", metric="l1", ties="lowest")
+    assert (tuning, extracted) == (expected, [500])
+    index.save(tmp_path)
+    info = Index.open(tmp_path).info()
+    assert (info.k, info.weights, info.metric, info.ties) == (tuning.best.k, tuning.best.weights, "l1", "lowest")
+    assert index.search(images[3], k=1).names.item() == "3"
