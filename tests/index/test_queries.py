@@ -136,7 +136,7 @@ def test_features_see_the_same_pixels_on_either_scale():
 
 def check_scales(train, test, stored):
     """Each image passes on the references' scale. Returns the share that is refused on each other one."""
-    index = Index.build(SCALES[stored](train, train), np.zeros(len(train)))
+    index = Index.build(SCALES[stored](train, train), np.zeros(len(train)), kind="flat", threads=1)
     refused = {}
     for sent, scale in SCALES.items():
         images = scale(test, train)

@@ -12,7 +12,7 @@ from nearvote.index.options import split_reject
 from nearvote.index.rejection import after_drift, with_rejection
 from nearvote.search import Searcher
 
-_ROUNDING = 0.02  # how far an encoder's embeddings of one image lie apart between devices, as a share of their length
+_ROUNDING = 0.02  # how far one image's features may lie apart between devices, as a share of their length
 
 
 def add(contents: Contents, images: Queries, labels: Any, names: Any, threads: int) -> tuple[Contents, Array]:
@@ -79,12 +79,11 @@ def _assign_ids(contents: Contents, vectors: Array, labels: Array, names: Array 
     old_labels = catalog.classes[catalog.positions[old_ids]]
     old_vectors = contents.searcher.vectors(np.array(old_ids, np.int64)) if old_ids else []
     held = dict(zip(old_ids, zip(old_labels, old_vectors, strict=True), strict=True))
-    exact = contents.intake.keeps_pixels or vectors.dtype.kind != "f"
 
     ids = np.empty(len(vectors), np.int64)
     for row, (name, label, vector) in enumerate(zip(names.tolist(), labels, vectors, strict=True)):
         if name in holders:
-            same = [old for old in holders[name] if held[old][0] == label and _same(held[old][1], vector, exact)]
+            same = [old for old in holders[name] if held[old][0] == label and _same(contents, held[old][1], vector)]
             if not same:
                 raise ConflictError(
                     f"The name {name!r:.200} already belongs to another image or label. "
@@ -99,5 +98,7 @@ def _assign_ids(contents: Contents, vectors: Array, labels: Array, names: Array 
     return ids
 
 
-def _same(old: Array, new: Array, exact: bool) -> bool:
-    return bool(np.array_equal(old, new) if exact else np.linalg.norm(old - new) <= _ROUNDING * np.linalg.norm(old))
+def _same(contents: Contents, old: Array, new: Array) -> bool:
+    old, new = (contents.space.values(vector[None]).astype(np.float64) for vector in (old, new))
+    rounding = 1e-15 if contents.intake.keeps_pixels else _ROUNDING
+    return bool(np.linalg.norm(old - new) <= rounding * np.linalg.norm(old))

@@ -102,6 +102,7 @@ class Contents:
             classes=tuple(catalog.classes.tolist()),
             class_sizes=tuple(catalog.sizes.tolist()),
             shape=self.intake.shape,
+            given_shape=self.intake.given_shape,
             metric=self.metric,
             kind=self.searcher.kind,
             normalize=self.normalize,

@@ -46,6 +46,7 @@ class IndexInfo:
     classes: tuple[int, ...] | tuple[str, ...]
     class_sizes: tuple[int, ...]  # the references in each of `classes`
     shape: tuple[int, ...]  # of one query: (height, width), (height, width, channels) or (d,)
+    given_shape: tuple[int, ...]  # of the references before `size` or `grayscale`; queries may have it too
     metric: Metric
     kind: Kind
     normalize: Normalize
