@@ -1,1 +1,23 @@
-"""The cli package."""
+"""The `nearvote` command: parsing and printing.
+
+Modules here import only the standard library and typer at the top, and the rest inside each command. Loading numpy
+alone would take most of the time that `--help` may take.
+"""
+
+import sys
+from collections.abc import Sequence
+
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    try:
+        from nearvote.cli.app import run
+
+        status = run(sys.argv[1:] if arguments is None else arguments)
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    if status == _INTERRUPTED:
+        print("Interrupted.", file=sys.stderr)
+    return status

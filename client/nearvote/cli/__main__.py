@@ -1,0 +1,5 @@
+"""`python -m nearvote.cli`."""
+
+from nearvote.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,80 @@
+"""`nearvote classify`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, BadParameter, Option
+
+from nearvote.cli import options
+from nearvote.cli.printing import print_csv, print_json, print_table
+
+if TYPE_CHECKING:
+    from nearvote.evaluation.labelling import Prediction
+
+_NEIGHBORS = 3
+_NEIGHBOR_FIELDS = ("id", "name", "label", "distance")
+
+
+def classify(
+    target: options.TargetText,
+    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Pictures, folders of them, or .npy batches.")],
+    *,
+    json: options.Json = False,
+    csv: Annotated[bool, Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")] = False,
+    voting: options.Voting,
+    recall: options.Recall = None,
+    nprobe: Annotated[int | None, Option(metavar="N", help="Cells to search, for ivf, in place of --recall.")] = None,
+    skip_bad: options.SkipBad = None,
+    access: options.Access,
+) -> None:
+    """Label images, and show the references behind each."""
+    if json and csv:
+        raise BadParameter("give either --json or --csv.")
+    from nearvote.evaluation.labelling import label_files
+
+    with access.open(target) as opened:
+        predictions = label_files(
+            opened.classifier, inputs, skip_bad=bool(skip_bad), recall=recall, nprobe=nprobe, **voting.given()
+        )
+    if json:
+        print_json([vars(one) | {"neighbors": list(map(vars, one.neighbors))} for one in predictions])
+    elif csv:
+        _print_csv(predictions)
+    else:
+        _print_table(predictions)
+
+
+def _print_csv(predictions: "list[Prediction]") -> None:
+    ranks = range(1, min(_NEIGHBORS, len(predictions[0].neighbors)) + 1)
+    print_csv(
+        [
+            "input",
+            "label",
+            "probability",
+            "known",
+            *(f"{field}_{rank}" for rank in ranks for field in _NEIGHBOR_FIELDS),
+        ],
+        (
+            [one.input, one.label, one.probability, one.known]
+            + [getattr(neighbor, field) for neighbor in one.neighbors[:_NEIGHBORS] for field in _NEIGHBOR_FIELDS]
+            for one in predictions
+        ),
+    )
+
+
+def _print_table(predictions: "list[Prediction]") -> None:
+    from nearvote.evaluation.tables import Table, figure
+
+    rows = [
+        [
+            one.input,
+            str(one.label) if one.known else f"unknown ({one.label}?)",
+            f"{one.probability:.2f}",
+            ", ".join(
+                f"{near.name or f'#{near.id}'} ({near.label}, {figure(near.distance)})"
+                for near in one.neighbors[:_NEIGHBORS]
+            ),
+        ]
+        for one in predictions
+    ]
+    print_table(Table(["Input", "Label", "Probability", "Nearest references (label, distance)"], rows, ["Probability"]))

@@ -1,0 +1,97 @@
+"""`nearvote evaluate`."""
+
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from nearvote.cli import options
+from nearvote.cli.messages import tell
+from nearvote.cli.printing import print_json, print_lines, print_table
+
+if TYPE_CHECKING:
+    from nearvote.evaluation import Evaluation
+
+
+def evaluate(
+    targets: Annotated[list[str], Argument(metavar="TARGET...", help=options.TARGET_HELP)],
+    *,
+    data: Annotated[
+        str,
+        Option(
+            "--data",
+            metavar="DATA",
+            help="Its test split is scored. Without one, references are left out of their own vote.",
+        ),
+    ],
+    limit: options.Limit = None,
+    recall: Annotated[
+        Any,
+        options.listed(
+            float, "0.9,0.99,1", "The settings to try.  [default: the index's; a sweep with --max-loss or --report]"
+        ),
+    ] = None,
+    max_loss: Annotated[
+        float | None, Option(metavar="POINTS", help="Name the fastest setting within this many points of exact search.")
+    ] = None,
+    concurrency: Annotated[int | None, Option(metavar="N", help="Also measure with N callers at once.")] = None,
+    json: options.Json = False,
+    report: options.Report = None,
+    voting: options.Voting,
+    reading: options.Reading,
+    access: options.Access,
+) -> None:
+    """Measure accuracy against speed."""
+    from nearvote import evaluation
+
+    with ExitStack() as stack:
+        result = evaluation.evaluate(
+            [stack.enter_context(access.open(target)) for target in dict.fromkeys(targets)],
+            data,
+            limit=limit,
+            recall=recall or (evaluation.SWEEP if report else None),
+            max_loss=max_loss,
+            concurrency=concurrency,
+            threads=access.threads,
+            **voting.given(),
+            **reading.given(),
+        )
+        (_print_json if json else print_evaluation)(result)
+        if report:
+            from nearvote.evaluation.reports import write_evaluation_report
+
+            write_evaluation_report(result, report)
+            tell(f"Wrote {report}.")
+
+
+def print_evaluation(result: "Evaluation") -> None:
+    """Print the tables, how they were measured, and the choice."""
+    from nearvote.evaluation import summaries
+
+    table = summaries.settings_table(result)
+    print_table(table)
+    if result.concurrency:
+        print()
+        print_table(summaries.load_table(result))
+    print()
+    if table.marked:
+        print_lines("* No other setting is both faster and more accurate.")
+    print_lines(*summaries.method(result))
+    if result.choice:
+        print_lines("", *summaries.verdict(result.choice))
+        if result.choice.command:
+            print_lines(f"  {result.choice.command}")
+
+
+def _print_json(result: "Evaluation") -> None:
+    from nearvote.evaluation import summaries
+
+    print_json(
+        {
+            "queries": result.count,
+            "settings": list(map(asdict, result.settings)),
+            "choice": result.choice and asdict(result.choice),
+            "notes": summaries.method(result),
+        }
+    )

@@ -1,0 +1,154 @@
+"""The arguments and options that commands share. They carry the Python arguments' names, and None is "not given"."""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, BadParameter, Option
+
+from nearvote.cli.groups import Group
+
+if TYPE_CHECKING:
+    from nearvote.evaluation import Target
+
+# The contract has these too, but importing it loads numpy. A test holds the two together.
+Metric = Literal["l2", "l1", "cosine"]
+Kind = Literal["auto", "flat", "ivf", "sieve"]
+Normalize = Literal["center", "minmax", "standardize", "none"]
+Weights = Literal["uniform", "distance", "softmax"]
+Ties = Literal["nearest", "lowest"]
+
+
+def listed(convert: Callable[[str], object], metavar: str, help: str, *flags: str) -> Any:
+    """An option that takes values with commas between them."""
+
+    def parse(text: str) -> list[object]:
+        try:
+            return list(dict.fromkeys(convert(word.strip()) for word in text.split(",")))
+        except ValueError:
+            raise BadParameter(f"give values with commas between them, such as {metavar}, not {text!r}.") from None
+
+    return Option(*flags, parser=parse, metavar=metavar, help=help)
+
+
+def _sides(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(side) for side in text.lower().replace(",", "x").split("x"))
+    except ValueError:
+        raise BadParameter(f"give whole numbers with x between them, such as 28x28, not {text!r}.") from None
+
+
+def _size(text: str) -> int | tuple[int, ...]:
+    sides = _sides(text)
+    return sides[0] if len(sides) == 1 else sides
+
+
+def _report_path(path: Path | None) -> Path | None:
+    """Checked before the work, so that none is lost. The suffix keeps a slip of the hand from replacing data."""
+    if path and path.suffix.lower() not in (".html", ".htm"):
+        raise BadParameter(f"the report is a web page, so its name must end in .html, and {path.name} does not.")
+    if path and not path.parent.is_dir():
+        raise BadParameter(f"there is no folder {path.parent}.")
+    return path
+
+
+DATA_HELP = "A folder of pictures for each class, a CSV, Parquet, npy, npz, IDX or CIFAR source, or a known set's name."
+TARGET_HELP = "An index folder, or a served index as HOST:PORT/NAME."
+
+Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
+Folder = Annotated[Path, Argument(metavar="DIR", help="The index's folder.")]
+TargetText = Annotated[str, Argument(metavar="TARGET", help=TARGET_HELP)]
+
+Threads = Annotated[int | None, Option(min=1, metavar="N", help="Threads to use.  [default: all usable CPUs]")]
+Mmap = Annotated[bool, Option("--mmap", help="Map the index's files instead of reading them into memory.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="The Ray cluster for the shards; `local` starts one here.")]
+Limit = Annotated[int | None, Option(min=1, metavar="N", help="Take only this many images.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Report = Annotated[
+    Path | None, Option(metavar="FILE.html", dir_okay=False, callback=_report_path, help="Write a page with pictures.")
+]
+Force = Annotated[bool, Option("--force", help="Replace an index that is already there.")]
+SkipBad = Annotated[bool | None, Option("--skip-bad", help="Leave out unreadable pictures, and go on.")]
+TiesRule = Annotated[Ties | None, Option(help="Which class wins a tied vote.  [default: the index's, or nearest]")]
+Balance = Annotated[bool | None, Option("--balance/--no-balance", help="Divide each class's votes by its size.")]
+Recall = Annotated[
+    float | None, Option(metavar="SHARE", help="The share of true neighbours wanted. 1 is exact, and less is faster.")
+]
+Reject = Annotated[
+    float | None,
+    Option(metavar="SHARE", help="Set --max-distance to mark this share of ordinary images as unknown. 0 is off."),
+]
+
+
+@dataclass
+class Reading(Group):
+    """How to read a data source."""
+
+    shape: Annotated[Any, Option(parser=_sides, metavar="HxW[xC]", help="Rows of numbers are images this shape.")] = (
+        None
+    )
+    label_column: Annotated[str | None, Option(metavar="COLUMN", help="The table's column of labels.")] = None
+    name_column: Annotated[str | None, Option(metavar="COLUMN", help="The table's column of names or paths.")] = None
+    vector_column: Annotated[str | None, Option(metavar="COLUMN", help="The Parquet column of embeddings.")] = None
+    skip_bad: SkipBad = None
+
+
+@dataclass
+class Preparing(Group):
+    """What happens to an image before its features are taken."""
+
+    size: Annotated[Any, Option(parser=_size, metavar="N|HxW", help="Resize images.  [default: from the data]")] = None
+    grayscale: Annotated[bool | None, Option("--grayscale", help="Make images grey.")] = None
+    deskew: Annotated[bool | None, Option("--deskew", help="Straighten handwriting, for gradients.")] = None
+
+    def decoding(self) -> dict[str, Any]:
+        """The options that apply as the data is read."""
+        return {name: value for name, value in self.given().items() if name != "deskew"}
+
+
+@dataclass
+class Voting(Group):
+    """How neighbours vote."""
+
+    k: Annotated[int | None, Option("--k", "-k", metavar="N", help="Neighbours.  [default: the index's, or 5]")] = None
+    weights: Annotated[Weights | None, Option(help="What a neighbour's vote weighs. softmax is for cosine.")] = None
+    ties: TiesRule = None
+    balance: Balance = None
+    max_distance: Annotated[
+        float | None, Option(metavar="DISTANCE", help="Mark an image as unknown if nothing is this near. inf is off.")
+    ] = None
+
+
+@dataclass
+class Access(Group):
+    """How to open a folder or reach a server."""
+
+    threads: Threads = None
+    mmap: Mmap = False
+    token_file: Annotated[
+        Path | None, Option(metavar="FILE", help="The server's bearer token.  [default: $NEARVOTE_TOKEN]")
+    ] = None
+    tls: Annotated[bool, Option("--tls", help="Use TLS. Any --tls-* option implies it.")] = False
+    tls_ca: Annotated[Path | None, Option(metavar="FILE", help="Trust this authority, in PEM.")] = None
+    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="The client's certificate, for mutual TLS.")] = None
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="That certificate's private key.")] = None
+    timeout: Annotated[float | None, Option(metavar="SECONDS", help="The deadline of each call to a server.")] = None
+
+    def open(self, text: str) -> "AbstractContextManager[Target]":
+        """Open a TARGET."""
+        from nearvote.client import Tls
+        from nearvote.evaluation import open_target
+
+        token = self.token_file.read_text("utf-8-sig") if self.token_file else os.environ.get("NEARVOTE_TOKEN", "")
+        files = (self.tls_ca, self.tls_cert, self.tls_key)
+        return open_target(
+            text,
+            threads=self.threads,
+            mmap=self.mmap,
+            token=token.strip() or None,
+            tls=Tls(*files) if any(files) else self.tls,
+            timeout=self.timeout,
+        )

@@ -1,0 +1,72 @@
+"""`nearvote tune`."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from typer import Option
+
+from nearvote.cli import options
+from nearvote.cli.messages import tell
+from nearvote.cli.printing import print_json, print_lines, print_table
+
+
+def tune(
+    data: options.Data,
+    *,
+    k: Annotated[Any, options.listed(int, "1,3,5", "The values of k to try.", "--k", "-k")] = None,
+    metric: Annotated[Any, options.listed(str, "l1,l2,cosine", "The metrics to try.")] = None,
+    weights: Annotated[Any, options.listed(str, "uniform,distance,softmax", "The weightings to try.")] = None,
+    normalize: Annotated[
+        Any, options.listed(str, "center,minmax,standardize,none", "The normalisations to try.")
+    ] = None,
+    features: Annotated[Any, options.listed(str, "pixels,gradients", "The features to try.  [default: pixels]")] = None,
+    ties: options.TiesRule = None,
+    balance: options.Balance = None,
+    folds: Annotated[
+        int | None, Option(metavar="N", help="Cross-validate in N stratified folds.  [default: 5]")
+    ] = None,
+    holdout: Annotated[
+        float | None, Option(metavar="SHARE", help="Score one held-out share, in place of folds.")
+    ] = None,
+    contiguous: Annotated[bool, Option("--contiguous", help="Cut unshuffled blocks.")] = False,
+    queries: Annotated[int | None, Option(metavar="N", help="Score only a seeded sample of this many images.")] = None,
+    seed: Annotated[int, Option(min=0, metavar="N", help="Seeds the folds and the sample.")] = 0,
+    json: options.Json = False,
+    report: options.Report = None,
+    limit: options.Limit = None,
+    preparing: options.Preparing,
+    reading: options.Reading,
+    threads: options.Threads = None,
+) -> None:
+    """Find the best k, metric and features by cross-validation."""
+    from nearvote import index
+    from nearvote.evaluation import summaries
+    from nearvote.evaluation.sources import load_references
+    from nearvote.evaluation.tables import command_line
+
+    train = load_references(
+        data, features or [], limit=limit, threads=threads, **preparing.decoding(), **reading.given()
+    )
+    grid = {"k": k, "metric": metric, "weights": weights, "normalize": normalize, "features": features}
+    fixed = {"ties": ties, "balance": balance, "deskew": preparing.deskew, "folds": folds, "holdout": holdout}
+    given: dict[str, Any] = {name: value for name, value in (grid | fixed).items() if value is not None}
+    tuning = index.tune(
+        train.images, train.labels, contiguous=contiguous, queries=queries, seed=seed, threads=threads, **given
+    )
+    if json:
+        print_json(list(map(asdict, tuning.trials)))
+    else:
+        is_long = len(tuning.trials) > summaries.TOP
+        print_table(
+            summaries.trials_table(tuning, summaries.leaders(tuning)[: summaries.TOP] if is_long else tuning.trials)
+        )
+        if is_long:
+            print_lines(f"These are the best {summaries.TOP} of {len(tuning.trials):,}. --json and --report give all.")
+        winning = {name: value for name, value in tuning.build_options.items() if value}
+        command = command_line("build", data, out="DIR", **preparing.decoding() | winning | reading.given())
+        print_lines("", f"* {summaries.winner(tuning)} To build it:", f"  {command}")
+    if report:
+        from nearvote.evaluation.reports import write_tuning_report
+
+        write_tuning_report(tuning, report)
+        tell(f"Wrote {report}.")

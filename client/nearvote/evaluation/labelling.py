@@ -1,0 +1,98 @@
+"""Labels for a user's files, a batch at a time, so that memory does not grow with their pixels."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nearvote.contract import Array, Classifier, InvalidInputError, Neighbors, Votes
+from nearvote.datasets import find_pictures
+from nearvote.images import Recipe, decode_collection, unreadable
+from nearvote.runtime import step
+
+_log = logging.getLogger("nearvote")
+
+_BATCH = 512
+
+
+@dataclass(frozen=True)
+class Neighbor:
+    """A reference behind a vote."""
+
+    id: int
+    name: str | None
+    label: int | str
+    distance: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One input's vote."""
+
+    input: str
+    label: int | str
+    probability: float
+    known: bool
+    neighbors: list[Neighbor]
+
+
+def label_files(
+    classifier: Classifier, paths: Sequence[Path], *, skip_bad: bool = False, **options: Any
+) -> list[Prediction]:
+    """Classify pictures, the pictures below folders, and the images or vectors in `.npy` files."""
+    files = find_pictures(paths)
+    predictions: list[Prediction] = []
+    with step("Classifying", len(files)) as advance:
+        for is_array, group in groupby(files, lambda file: file.suffix.lower() == ".npy"):
+            run, size = list(group), 1 if is_array else _BATCH
+            for start in range(0, len(run), size):
+                batch = run[start : start + size]
+                if is_array:
+                    predictions += _label_array(classifier, batch[0], options)
+                else:
+                    predictions += _label_pictures(classifier, batch, skip_bad, options)
+                advance(len(batch))
+    if not predictions:
+        raise InvalidInputError(f"There is no readable picture in {', '.join(map(str, paths[:3]))}.")
+    return predictions
+
+
+def _label_pictures(classifier: Classifier, files: list[Path], skip_bad: bool, options: Any) -> Iterator[Prediction]:
+    try:
+        votes = classifier.classify(files, **options)
+    except InvalidInputError:
+        # A server knows the files only as rows, and names only the first few. Reading them here tells all the bad ones.
+        failures = decode_collection(lambda: [files], len(files), Recipe(1, 1, 1)).failures
+        if not failures:
+            raise
+        named = {str(files[row]): why for row, why in failures.items()}
+        if not skip_bad:
+            raise unreadable(named, "--skip-bad leaves such files out.") from None
+        _log.warning("%s", unreadable(named, "Going on with the rest."))
+        files = [file for row, file in enumerate(files) if row not in failures]
+        votes = classifier.classify(files, **options)
+    return _predictions(list(map(str, files)), votes)
+
+
+def _label_array(classifier: Classifier, file: Path, options: Any) -> Iterator[Prediction]:
+    try:
+        array: Array = np.lib.format.open_memmap(file, "r")
+    except ValueError as error:
+        raise InvalidInputError(f"Can't read {file} as an array of numbers: {error}.") from error
+    votes = classifier.classify(array, **options)
+    return _predictions([f"{file}[{row}]" for row in range(len(votes.labels))], votes)
+
+
+def _predictions(inputs: list[str], votes: Votes) -> Iterator[Prediction]:
+    columns = votes.labels.tolist(), votes.probabilities.max(axis=1).tolist(), votes.known.tolist()
+    return map(Prediction, inputs, *columns, _neighbors(votes.neighbors))
+
+
+def _neighbors(found: Neighbors) -> Iterator[list[Neighbor]]:
+    names = np.full(found.ids.shape, None) if found.names is None else found.names
+    for row in zip(found.ids.tolist(), names.tolist(), found.labels.tolist(), found.distances.tolist(), strict=True):
+        yield list(map(Neighbor, *row))

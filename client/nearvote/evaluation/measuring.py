@@ -1,0 +1,180 @@
+"""`evaluate`: score and time each target at each recall."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from nearvote.contract import Array, Classifier, ConflictError, InvalidInputError, Ties, Votes, Weights
+from nearvote.datasets import Dataset
+from nearvote.evaluation import timing
+from nearvote.evaluation.answers import Answers, are_references, condensed, join, settings_for, without_own
+from nearvote.evaluation.choice import choose
+from nearvote.evaluation.results import Evaluation, Run, Setting
+from nearvote.evaluation.scores import accuracy_interval, recall_by_distance
+from nearvote.evaluation.sources import Source
+from nearvote.evaluation.targets import Target
+from nearvote.index import Index
+from nearvote.runtime import reporting, step
+
+SWEEP = (0.9, 0.95, 0.99, 1.0)
+MAX_CONCURRENCY = 1_000
+
+
+def evaluate(
+    targets: Mapping[str, Classifier] | Sequence[Target],
+    data: str | os.PathLike[str] | Dataset,
+    *,
+    limit: int | None = None,
+    recall: Sequence[float] | None = None,
+    max_loss: float | None = None,
+    concurrency: int | None = None,
+    k: int | None = None,
+    weights: Weights | None = None,
+    ties: Ties | None = None,
+    balance: bool | None = None,
+    max_distance: float | None = None,
+    **reading: Any,
+) -> Evaluation:
+    """Measure accuracy, recall, throughput and latency on the test split of `data`, which `load` reads with `reading`.
+
+    `recall` lists the settings to try. It defaults to each index's own or, with `max_loss`, to a sweep. `max_loss`
+    is in percentage points, and asks for the fastest setting within that of exact search. `concurrency` adds a
+    pass with that many callers at once.
+    """
+    if isinstance(targets, Mapping):
+        targets = [Target(name, classifier) for name, classifier in targets.items()]
+    _check(targets, limit, max_loss, concurrency)
+    overrides = {"k": k, "weights": weights, "ties": ties, "balance": balance, "max_distance": max_distance}
+    source = Source(data, limit, reading)
+    subjects = {target: _Subject(target, source, overrides) for target in targets}
+    # All of it is planned first, so that a wrong option is named before any long pass.
+    asked = recall if max_loss is None else [*(recall or SWEEP), 1.0]
+    plan = [(subject, one) for subject in subjects.values() for one in subject.recalls(asked)]
+    runs = [subject.run(one, subjects[subject.target.exact or subject.target], concurrency) for subject, one in plan]
+    choice = None if max_loss is None else choose(runs, max_loss, overrides)
+    return Evaluation(source, len(runs[0].queries), concurrency, tuple(runs), choice)
+
+
+def _check(targets: Sequence[Target], limit: int | None, max_loss: float | None, concurrency: int | None) -> None:
+    if not targets:
+        raise InvalidInputError("There is no index to evaluate.")
+    if limit is not None and limit < 1:
+        raise InvalidInputError(f"limit must be a whole number from 1, not {limit}.")
+    if max_loss is not None and not 0 <= max_loss <= 100:
+        raise InvalidInputError(f"max_loss is in percentage points, from 0 to 100, not {max_loss}.")
+    if concurrency is not None and not 1 <= concurrency <= MAX_CONCURRENCY:
+        raise InvalidInputError(f"concurrency must be from 1 to {MAX_CONCURRENCY:,}, not {concurrency}.")
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """Every query, answered once."""
+
+    answers: Answers
+    seconds: float
+
+
+class _Subject:
+    """One target and its queries. It makes each pass over them once, however many settings need it."""
+
+    def __init__(self, target: Target, source: Source, overrides: Mapping[str, Any]) -> None:
+        self.target, self.overrides = target, dict(overrides)
+        self.info = target.classifier.info()
+        self.settings = settings_for(self.info, overrides)
+        self.queries = source.queries(self.info)
+        self.leaves_out = source.split == "train" or are_references(target.classifier, self.queries.images, self.info)
+        if self.leaves_out:
+            if self.settings.k >= self.info.count:
+                raise InvalidInputError(
+                    f"With each image left out of its own vote, {target.name} has {self.info.count - 1:,} references"
+                    f" to offer, and k is {self.settings.k:,}. Give a smaller k."
+                )
+            self.overrides["k"] = self.settings.k + 1
+        self._passes: dict[float, _Pass] = {}
+
+    def recalls(self, asked: Sequence[float] | None) -> list[float]:
+        checked = {
+            settings_for(self.info, {"recall": recall}).recall
+            for recall in self.target.recalls or asked or [self.info.recall]
+        }
+        return [1.0] if self.info.kind == "flat" else sorted(checked)  # flat has no approximate search
+
+    def run(self, recall: float, exact: "_Subject", concurrency: int | None) -> Run:
+        done, truth = self._pass(recall), exact._pass(1.0).answers
+        answers, count, call = done.answers, len(self.queries), self._call(recall)
+        with step(f"Timing {self.target.name}"), _unreported():
+            latency = timing.latency(call, self.queries.images)
+            load = timing.under_load(call, self.queries.images, concurrency) if concurrency else None
+        correct = int((answers.labels == self.queries.labels).sum())
+        setting = Setting(
+            target=self.target.name,
+            kind=self.info.kind,
+            metric=self.info.metric,
+            k=self.settings.k,
+            recall=recall,
+            correct=correct,
+            accuracy=correct / count,
+            accuracy_interval=accuracy_interval(correct, count),
+            measured_recall=recall_by_distance(answers.neighbors.distances, truth.neighbors.distances),
+            agreement=float((answers.labels == truth.labels).mean()),
+            unknown=float((~answers.known).mean()),
+            throughput=count / done.seconds,
+            latency=latency,
+            under_load=load,
+            size_bytes=self.info.size_bytes,
+        )
+        return Run(setting, self.target, self.queries, answers)
+
+    def _call(self, recall: float) -> Callable[[Array], Votes]:
+        return partial(self.target.classifier.classify, recall=recall, **self.overrides)
+
+    def _pass(self, recall: float) -> _Pass:
+        if recall in self._passes:
+            return self._passes[recall]
+        inputs, call, seconds_before = self.queries.images, self._call(recall), 0.0
+        index = self.target.classifier
+        if isinstance(index, Index) and self.info.features != "pixels":
+            # Features may cost far more than search. They are taken once, and their time counts in every setting.
+            inputs, seconds_before = self._features
+            settings = index.resolve(recall=recall, **self.overrides)
+            call = lambda vectors: index.vote(index.search_vectors(vectors, settings), settings)  # noqa: E731
+        parts, seconds, start = [], 0.0, 0
+        title = f"Classifying with {self.target.name}" + (f" at recall {recall:g}" if recall < 1 else "")
+        with step(title, len(inputs)) as advance, _unreported():
+            for votes, took in timing.in_batches(call, inputs):
+                parts.append(self._answers(votes, slice(start, start + len(votes.labels))))
+                start, seconds = start + len(votes.labels), seconds + took
+                advance(len(votes.labels))
+            seconds = timing.steady_seconds(call, inputs, seconds)
+        self._passes[recall] = _Pass(join(parts), seconds_before + seconds)
+        return self._passes[recall]
+
+    @cached_property
+    def _features(self) -> tuple[Array, float]:
+        index = self.target.classifier
+        assert isinstance(index, Index)
+        parts, seconds = [], 0.0
+        with step(f"Taking features for {self.target.name}", len(self.queries)) as advance, _unreported():
+            for vectors, took in timing.in_batches(index.prepare, self.queries.images):
+                parts.append(vectors)
+                seconds += took
+                advance(len(vectors))
+        return np.concatenate(parts), seconds
+
+    def _answers(self, votes: Votes, rows: slice) -> Answers:
+        if votes.neighbors.version != self.info.version:
+            raise ConflictError(f"{self.target.name} changed while it was being evaluated. Run the evaluation again.")
+        if not self.leaves_out:
+            return condensed(votes, self.info)
+        images, labels, names = self.queries.images, self.queries.labels, self.queries.names
+        batch = Dataset(images[rows], labels[rows], None if names is None else names[rows])
+        return without_own(votes.neighbors, batch, self.info, self.settings)
+
+
+# A progress bar for each timed call would be timed with it.
+_unreported = partial(reporting, lambda _description, _total: nullcontext(lambda _units: None))

@@ -1,0 +1,99 @@
+"""Labelled images, read to suit an index."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nearvote.contract import DatasetError, IndexInfo
+from nearvote.datasets import SAMPLE, Dataset, find_pictures, load, splits
+from nearvote.datasets.labels import from_text
+from nearvote.evaluation.tables import some
+from nearvote.features import create_extractor
+from nearvote.images import Recipe
+from nearvote.index.labels import as_labels, check_same_type
+
+SAMPLED_REFERENCES = 10_000
+
+
+def recipe_of(info: IndexInfo) -> Recipe | None:
+    """How the index decodes pictures. None if it takes none."""
+    if len(info.shape) == 1 or info.shape[2:] not in ((), (3,)):
+        return None
+    return Recipe(info.shape[0], info.shape[1], 3 if info.shape[2:] else 1)
+
+
+def load_for(info: IndexInfo, source: str | os.PathLike[str], split: str = "train", **reading: Any) -> Dataset:
+    """Load pictures as the index decodes them, and labels as the type that it has."""
+    return load(source, split, recipe=recipe_of(info), classes=np.array(info.classes), **reading)
+
+
+def load_references(source: str | os.PathLike[str], features: Sequence[str], **reading: Any) -> Dataset:
+    """Load a training split, with photos at the size that these features are best taken at."""
+    sizes = [create_extractor(name).preferred_size or 0 for name in features]
+    return load(source, default_size=max(sizes, default=0) or None, **reading)
+
+
+def labelled_pictures(info: IndexInfo, paths: Sequence[str], label: str) -> Dataset:
+    """Pictures, and the pictures below folders, all with one label and named by their paths."""
+    files = find_pictures(paths)
+    if not files:
+        raise DatasetError(f"There is no picture in {some(paths)}.")
+    labels = from_text(np.full(len(files), label), keep_text=isinstance(info.classes[0], str))
+    return Dataset(np.array(files, object), labels, np.array([file.as_posix() for file in files]))
+
+
+def scored_split(source: str | os.PathLike[str]) -> str:
+    """The split to score: `test`, or else `val`, or else the only one that there is."""
+    present = splits(source)
+    return next((split for split in ("test", "val") if split in present), "train")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where an evaluation's queries come from. `reading` is for `load`."""
+
+    data: str | os.PathLike[str] | Dataset
+    limit: int | None = None
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    _loaded: dict[object, Dataset] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def split(self) -> str:
+        """The split that is scored."""
+        return "test" if isinstance(self.data, Dataset) else scored_split(self.data)
+
+    @property
+    def title(self) -> str:
+        """The source's name in a sentence."""
+        if isinstance(self.data, Dataset):
+            return "the data given"
+        name = "the Fashion-MNIST sample" if self.data == SAMPLE else os.fspath(self.data)
+        return f"{name}, which has no test split" if self.split == "train" else f"the {self.split} split of {name}"
+
+    def queries(self, info: IndexInfo) -> Dataset:
+        """The images to score an index on. Indexes of one shape share them."""
+        key = info.shape, type(info.classes[0])
+        if key not in self._loaded:
+            self._loaded[key] = self._load(info)
+        queries, classes = self._loaded[key], np.array(info.classes)
+        check_same_type(queries.labels, classes)
+        if not np.isin(queries.labels, classes).any():
+            raise DatasetError(
+                f"The data shares no label with the index: it has {queries.labels.item(0)!r} and the like,"
+                f" and the index {classes.item(0)!r}. Is it the right data set?"
+            )
+        return queries
+
+    def _load(self, info: IndexInfo) -> Dataset:
+        if not isinstance(self.data, Dataset):
+            limit = self.limit or (SAMPLED_REFERENCES if self.split == "train" else None)
+            return load_for(info, self.data, self.split, limit=limit, **self.reading)
+        images, names, kept = np.asarray(self.data.images), self.data.names, slice(self.limit)
+        if not len(images):
+            raise DatasetError("There are no images to evaluate on.")
+        labels = as_labels(self.data.labels, len(images))
+        return Dataset(images[kept], labels[kept], None if names is None else names[kept])
