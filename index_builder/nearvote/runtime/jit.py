@@ -33,7 +33,7 @@ def kernel(function: Function) -> Function:
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call. It may not allocate, and in return counts no references."""
-    return cast(Function, numba.njit(function, **_INNER))
+    return cast(Function, numba.njit(function, forceinline=False, **_INNER))  # or it would follow its caller
 
 
 def inlined(function: Function) -> Function:

@@ -15,8 +15,9 @@ from nearvote.search.sieve import Sieve
 from nearvote.search.space import Space
 
 _MODULES = {"Flat": "flat", "Ivf": "ivf", "Scan": "scan", "Sieve": "sieve"}  # by class, as `export` names it
-_SURE_SHARE = 0.1  # a sieve that expects to do less than this share of a scan's work beats FAISS without a race
-_RACE_QUERIES = 256
+# What FAISS flat spends on one coordinate, in a plan's units, and the batch at which it reaches that pace.
+_FLAT_COST, _FLAT_BATCH = {"l1": 12.0, "l2": 1.2, "cosine": 1.2}, {"l1": 16, "l2": 256, "cosine": 256}
+_SURE = 4  # a sieve that expects to be this many times faster needs no race
 
 
 def build_searcher(
@@ -68,9 +69,9 @@ def _faster(space: Space, references: References, threads: int) -> Searcher:
         return Scan(space, references)
     plan = Sieve.plan(space, references, threads)
     sieve = Sieve.build(space, references, threads, plan)
-    if plan.cost_share < _SURE_SHARE:
+    if _SURE * plan.cost < _FLAT_COST[space.metric]:
         return sieve
-    queries = references.values[references.sample(_RACE_QUERIES)]
+    queries = references.values[references.sample(_FLAT_BATCH[space.metric])]
 
     def seconds(searcher: Searcher) -> float:
         searcher._nearest(queries[:1], 1, None, threads)

@@ -14,17 +14,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearvote.contract import Array
-from nearvote.runtime.jit import inlined, subroutine
+from nearvote.runtime.jit import inlined, kernel, subroutine
 from nearvote.search.kernels import simd
 from nearvote.search.kernels.distance import L1, LANES
 from nearvote.search.kernels.projection import FLOAT32_SLACK, INT16_LENGTH
+from nearvote.search.kernels.tiles import BLOCK, Offsets, multiply_four, multiply_one, subtract_four, subtract_one
 
-BLOCK = 16
 TRAILER = 8  # bytes
 MIDDLE = 128  # the code of a coordinate at its origin
 MOST_L2_COORDINATES = 512  # times INT16_LENGTH times MIDDLE still fits int32
 ORIGIN, STEP, INVERSE_STEP = range(3)
-_SQUARE, _FACTOR, _BIAS, _SLACK = range(4)
+_SQUARE, _FACTOR, _BIAS, SLACK = range(4)
 _SHRUNK, _GROWN = 1 - FLOAT32_SLACK, 1 + 4 * FLOAT32_SLACK
 _BOX_SHRUNK = 1 - 2.0**-10  # covers a float32 sum of thousands of terms
 
@@ -38,16 +38,22 @@ class Tables(NamedTuple):
     blocks: Array  # uint8, (blocks, bytes): the first level, cell after cell
     rows: Array  # int32: the reference at each position of the blocks
     records: Array  # uint8, (references, bytes): the other levels
-    cell_starts: Array  # int64, (cells + 1,): positions
+    cells: Array  # int64, (cells, 2): each one's first position, which begins a block, and its size
     centres: Array  # uint8: the cells' centres, as blocks
     boxes: Array  # uint8, (blocks of cells, bytes): each coordinate's least and greatest codes, then the greatest slack
 
 
-class Probe(NamedTuple):
-    """A query, rounded for comparison with codes."""
+class Probes(NamedTuple):
+    """Queries, rounded for comparison with codes."""
 
-    weights: Array  # int16, (coordinates,). Under L1 it holds uint8 codes instead.
-    terms: Array  # float64, (levels, 4)
+    weights: Array  # int16, (queries, coordinates). Under L1 each row begins with uint8 codes instead.
+    terms: Array  # float64, (queries, levels, 4)
+
+
+@kernel
+def new_probes(tables: Tables, count: int) -> Probes:
+    """Room for `count` queries."""
+    return Probes(np.empty((count, tables.starts[-1]), np.int16), np.empty((count, len(tables.starts) - 1, 4)))
 
 
 @subroutine
@@ -69,35 +75,39 @@ def encode(metric: int, tables: Tables, coordinates: Array, row: int, slack: flo
 
 
 @subroutine
-def prepare(metric: int, tables: Tables, coordinates: Array, row: int, slack: float, levels: int, probe: Probe) -> None:
+def prepare(
+    metric: int, tables: Tables, coordinates: Array, slack: Array, row: int, levels: int, probes: Probes
+) -> None:
     """Round a query for its first `levels` levels."""
     for level in range(levels):
         start, end = tables.starts[level], tables.starts[level + 1]
         if metric == L1:
-            moved = _prepare_codes(tables.grid, coordinates, row, start, end, probe, level)
+            moved = _prepare_codes(tables.grid, coordinates, row, start, end, probes, level)
         else:
-            moved = _prepare_weights(tables.grid, coordinates, row, start, end, probe, level)
-        probe.terms[level, _SLACK] = slack * _GROWN + moved
+            moved = _prepare_weights(tables.grid, coordinates, row, start, end, probes, level)
+        probes.terms[row, level, SLACK] = slack[row] * _GROWN + moved
 
 
 @inlined
-def _prepare_codes(grid: Array, coordinates: Array, row: int, start: int, end: int, probe: Probe, level: int) -> float:
+def _prepare_codes(
+    grid: Array, coordinates: Array, row: int, start: int, end: int, probes: Probes, level: int
+) -> float:
     """What clipping cuts off a query is part of its L1 distance from every code, so it counts against the slack."""
     errors, excess = simd.splat(0, np.float64, LANES), simd.splat(0, np.float64, LANES)
     for at in range(start, end, LANES):
         exact = _moved(grid, coordinates, row, at) * _grid(grid, INVERSE_STEP, at)
         clipped = _clipped(exact)
         codes = simd.nearest_whole(clipped)
-        simd.store(probe.weights, at, _as_bytes(codes))
+        simd.store(probes.weights, row * probes.weights.strides[0] + at, _as_bytes(codes))
         errors += simd.absolute(clipped - codes)
         excess += simd.absolute(exact - clipped)
-    probe.terms[level, _FACTOR] = grid[STEP, start] * _SHRUNK
+    probes.terms[row, level, _FACTOR] = grid[STEP, start] * _SHRUNK
     return float(grid[STEP, start] * (simd.total(errors) * _GROWN - simd.total(excess) * _SHRUNK))
 
 
 @inlined
 def _prepare_weights(
-    grid: Array, coordinates: Array, row: int, start: int, end: int, probe: Probe, level: int
+    grid: Array, coordinates: Array, row: int, start: int, end: int, probes: Probes, level: int
 ) -> float:
     """Folding each coordinate's step into the query's weight makes q.r one integer product with the codes."""
     largest = simd.splat(1e-30, np.float64, LANES)
@@ -109,13 +119,13 @@ def _prepare_weights(
     for at in range(start, end, LANES):
         moved = _moved(grid, coordinates, row, at)
         weights = simd.nearest_whole(moved * _grid(grid, STEP, at) * inverses)
-        simd.store(probe.weights, 2 * at, simd.convert(weights, np.int16))
+        simd.store(probes.weights, row * probes.weights.strides[0] + 2 * at, simd.convert(weights, np.int16))
         decoded = weights * units * _grid(grid, INVERSE_STEP, at)
         sums += weights
         squares += decoded * decoded
         errors += (moved - decoded) * (moved - decoded)
-    probe.terms[level, _SQUARE], probe.terms[level, _FACTOR] = simd.total(squares) * _SHRUNK, 2 * unit
-    probe.terms[level, _BIAS] = -MIDDLE * simd.total(sums)
+    probes.terms[row, level, _SQUARE], probes.terms[row, level, _FACTOR] = simd.total(squares) * _SHRUNK, 2 * unit
+    probes.terms[row, level, _BIAS] = -MIDDLE * simd.total(sums)
     return math.sqrt(simd.total(errors)) * _GROWN
 
 
@@ -148,60 +158,87 @@ def floats(value: float) -> Any:
 
 
 @inlined
-def block_distances(metric: int, blocks: Array, block: int, width: int, probe: Probe) -> Any:
-    """The first level's distances from the rounded query to a block's decoded vectors."""
-    base, factor = block * blocks.shape[1], floats(probe.terms[0, _FACTOR])
+def block_sums(metric: int, tables: Tables, blocks: Array, block: int, probes: Probes, query: int) -> Any:
+    """The integer sums that compare a query with a block: of differences for L1, of products for L2."""
+    base, at = block * blocks.shape[1], query * probes.weights.strides[0]
     if metric == L1:
-        gaps = simd.splat(0, np.int64, BLOCK)
-        for at in range(0, width, 8):
-            codes = simd.load(blocks, base + BLOCK * at, np.uint8, 128)
-            gaps += simd.sum_differences(codes, simd.load_repeated(probe.weights, at, np.int64, np.uint8, 128))
-        return simd.convert(simd.convert(gaps, np.int32), np.float32) * factor
-    products = simd.splat(probe.terms[0, _BIAS], np.int32, BLOCK)
-    for at in range(0, width, 2):
-        codes = simd.convert(simd.load(blocks, base + BLOCK * at, np.uint8, 32), np.int16)
-        products += simd.multiply_pairs(codes, simd.load_repeated(probe.weights, 2 * at, np.int32, np.int16, 32))
-    squares = simd.load(blocks, base + BLOCK * width, np.float32, BLOCK) + floats(probe.terms[0, _SQUARE])
-    return simd.square_root(simd.greater(squares - simd.convert(products, np.float32) * factor, floats(0)))
+        return subtract_one(blocks, base, tables.first_width, probes.weights, at)
+    return multiply_one(blocks, base, np.uint8, tables.first_width, probes.weights, at)
 
 
 @inlined
-def block_bounds(metric: int, blocks: Array, block: int, width: int, probe: Probe) -> Any:
-    """Lower bounds on the distances to a block's references."""
-    slacks = simd.load(blocks, block * blocks.shape[1] + BLOCK * (width + 4), np.float32, BLOCK)
-    return block_distances(metric, blocks, block, width, probe) - (slacks + floats(probe.terms[0, _SLACK]))
+def tile_sums(
+    metric: int, tables: Tables, block: int, probes: Probes, queries: Offsets, out: Array, place: int
+) -> None:
+    """`block_sums` for four queries, written to rows of `out`."""
+    base, size = block * tables.blocks.shape[1], probes.weights.strides[0]
+    at = (queries[0] * size, queries[1] * size, queries[2] * size, queries[3] * size)
+    if metric == L1:
+        subtract_four(tables.blocks, base, tables.first_width, probes.weights, at, out, place)
+    else:
+        multiply_four(tables.blocks, base, np.uint8, tables.first_width, probes.weights, at, out, place)
 
 
 @inlined
-def record_bound(metric: int, tables: Tables, row: int, level: int, probe: Probe) -> float:
+def block_powers(metric: int, tables: Tables, blocks: Array, block: int, probes: Probes, query: int, sums: Any) -> Any:
+    """From a block's sums, the distances between the rounded query and the decoded vectors; for L2, their squares."""
+    factor = floats(probes.terms[query, 0, _FACTOR])
+    if metric == L1:
+        return simd.convert(sums, np.float32) * factor
+    squares = simd.load(blocks, block * blocks.shape[1] + BLOCK * tables.first_width, np.float32, BLOCK)
+    products = simd.convert(sums + simd.splat(probes.terms[query, 0, _BIAS], np.int32, BLOCK), np.float32)
+    return squares + floats(probes.terms[query, 0, _SQUARE]) - products * factor
+
+
+@inlined
+def root(metric: int, power: float) -> float:
+    """The distance that one of `block_powers` stands for."""
+    return power if metric == L1 else math.sqrt(max(power, np.float32(0)))
+
+
+@inlined
+def slacks_at(tables: Tables, block: int) -> int:
+    """The offset of a block's slacks."""
+    return int(block * tables.blocks.shape[1] + BLOCK * (tables.first_width + TRAILER // 2))
+
+
+@inlined
+def block_distances(metric: int, tables: Tables, blocks: Array, block: int, probes: Probes, query: int) -> Any:
+    """The distances between the rounded query and a block's decoded vectors."""
+    sums = block_sums(metric, tables, blocks, block, probes, query)
+    powers = block_powers(metric, tables, blocks, block, probes, query, sums)
+    return powers if metric == L1 else simd.square_root(simd.greater(powers, floats(0)))
+
+
+@inlined
+def record_bound(metric: int, tables: Tables, row: int, level: int, probes: Probes, query: int) -> float:
     """A lower bound on the distance to one reference, at a level after the first."""
-    records, start, end = tables.records, tables.starts[level], tables.starts[level + 1]
-    base = row * records.shape[1] - tables.starts[1]
-    slack = simd.load_one(records, base + end - TRAILER // 2, np.float32) + probe.terms[level, _SLACK]
+    records, weights, terms = tables.records, probes.weights, probes.terms[query, level]
+    start, end = tables.starts[level], tables.starts[level + 1]
+    base, own = row * records.shape[1] - tables.starts[1], query * weights.strides[0]
+    slack = simd.load_one(records, base + end - TRAILER // 2, np.float32) + terms[SLACK]
     if metric == L1:
-        gaps = simd.splat(0, np.int64, 4)
-        for at in range(start, end - 32, 32):
-            codes = simd.load(records, base + at, np.uint8, 32)
-            gaps += simd.sum_differences(codes, simd.load(probe.weights, at, np.uint8, 32))
-        codes, query = (
-            simd.load(records, base + end - 32, np.uint8, 32),
-            simd.load(probe.weights, end - 32, np.uint8, 32),
-        )
-        gaps += simd.without_last(simd.sum_differences(codes, query))  # the last sum is the trailer's
-        return float(simd.total(gaps) * probe.terms[level, _FACTOR] - slack)
-    products = simd.splat(0, np.int32, 16)
-    for at in range(start, end, 32):  # the trailer's weights are 0
-        codes = simd.convert(simd.load(records, base + at, np.uint8, 32), np.int16)
-        products += simd.multiply_pairs(codes, simd.load(probe.weights, 2 * at, np.int16, 32))
-    product = np.int32(simd.total(products) + np.int64(probe.terms[level, _BIAS]))  # undoes any wrapping of the total
-    square = simd.load_one(records, base + end - TRAILER, np.float32) + probe.terms[level, _SQUARE]
-    return float(math.sqrt(np.float32(max(square - product * probe.terms[level, _FACTOR], 0.0))) - slack)
+        gaps = last = simd.splat(0, np.int64, 8)
+        for at in range(start, end, 64):
+            gaps += last
+            last = simd.sum_differences(
+                simd.load(records, base + at, np.uint8, 64), simd.load(weights, own + at, np.uint8, 64)
+            )
+        return float(simd.total(gaps + simd.without_last(last)) * terms[_FACTOR] - slack)  # less the trailer's sum
+    products = simd.splat(0, np.int32, 32)
+    for at in range(start, end, 64):  # the trailer's weights are 0
+        codes = simd.convert(simd.load(records, base + at, np.uint8, 64), np.int16)
+        products += simd.multiply_pairs(codes, simd.load(weights, own + 2 * at, np.int16, 64))
+    product = np.int32(simd.total(products) + np.int64(terms[_BIAS]))  # undoes any wrapping of the total
+    square = simd.load_one(records, base + end - TRAILER, np.float32) + terms[_SQUARE]
+    return float(math.sqrt(np.float32(max(square - product * terms[_FACTOR], 0.0))) - slack)
 
 
 @subroutine
 def box_bounds(metric: int, tables: Tables, coordinates: Array, row: int, slack: float, bounds: Array) -> None:
     """Lower bounds on the distances to all the references of each cell."""
-    boxes, grid, width = tables.boxes, tables.grid, tables.first_width
+    boxes, grid = tables.boxes, tables.grid
+    width = boxes.shape[1] // (2 * BLOCK) - 2
     for block in range(len(boxes)):
         simd.store(bounds, 4 * BLOCK * block, floats(0))
     margin = slack * _GROWN
@@ -224,19 +261,18 @@ def box_bounds(metric: int, tables: Tables, coordinates: Array, row: int, slack:
 
 
 @subroutine
-def centre_distances(metric: int, tables: Tables, probe: Probe, distances: Array) -> None:
+def centre_distances(metric: int, tables: Tables, probes: Probes, query: int, distances: Array) -> None:
     """The first level's distance to each cell's centre. The padding's are infinite."""
     for block in range(len(tables.centres)):
-        simd.store(
-            distances, 4 * BLOCK * block, block_distances(metric, tables.centres, block, tables.first_width, probe)
-        )
-    for cell in range(len(tables.cell_starts) - 1, len(distances)):
+        simd.store(distances, 4 * BLOCK * block, block_distances(metric, tables, tables.centres, block, probes, query))
+    for cell in range(len(tables.cells), len(distances)):
         distances[cell] = np.inf
 
 
 @subroutine
 def least(distances: Array) -> int:
     """The position of the least of whole blocks of float32."""
+    simd.never_inline()
     lowest = floats(np.inf)
     for at in range(0, len(distances), BLOCK):
         lowest = simd.lesser(simd.load(distances, 4 * at, np.float32, BLOCK), lowest)

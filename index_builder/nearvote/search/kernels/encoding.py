@@ -5,20 +5,20 @@ import numpy as np
 from nearvote.contract import Array
 from nearvote.runtime.jit import kernel
 from nearvote.search.kernels import bounds, simd
-from nearvote.search.kernels.bounds import BLOCK, Probe, Tables
+from nearvote.search.kernels.bounds import Tables
+from nearvote.search.kernels.tiles import BLOCK
 
 
 @kernel
 def encode(metric: int, tables: Tables, coordinates: Array, slack: Array, records: Array, cells: Array) -> None:
     """Write each vector's records at all levels, and the cell whose centre is nearest, if there are centres yet."""
-    probe = Probe(np.empty(coordinates.shape[1], np.int16), np.empty((1, 4)))
-    distances = np.empty(BLOCK * len(tables.centres), np.float32)
+    probes, distances = bounds.new_probes(tables, len(coordinates)), np.empty(BLOCK * len(tables.centres), np.float32)
     for row in range(len(coordinates)):
         for level in range(len(tables.starts) - 1):
             bounds.encode(metric, tables, coordinates, row, slack[row], level, records)
         if len(distances):
-            bounds.prepare(metric, tables, coordinates, row, slack[row], np.int64(1), probe)
-            bounds.centre_distances(metric, tables, probe, distances)
+            bounds.prepare(metric, tables, coordinates, slack, row, np.int64(1), probes)
+            bounds.centre_distances(metric, tables, probes, row, distances)
             cells[row] = bounds.least(distances)
 
 
@@ -28,21 +28,18 @@ def measure(metric: int, tables: Tables, coordinates: Array, slack: Array, place
 
     Stage 0 is how much the cell's squared distance exceeds the nearest cell's. The others are each level's bound.
     """
-    levels = len(tables.starts) - 1
-    probe = Probe(np.empty(coordinates.shape[1], np.int16), np.empty((levels, 4)))
-    distances, block = np.empty(BLOCK * len(tables.centres), np.float32), np.empty(BLOCK, np.float32)
+    levels, probes = len(tables.starts) - 1, bounds.new_probes(tables, len(coordinates))
+    distances, lanes = np.empty(BLOCK * len(tables.centres), np.float32), np.empty(BLOCK, np.float32)
     for query in range(len(coordinates)):
-        bounds.prepare(metric, tables, coordinates, query, slack[query], levels, probe)
-        bounds.centre_distances(metric, tables, probe, distances)
+        bounds.prepare(metric, tables, coordinates, slack, query, levels, probes)
+        bounds.centre_distances(metric, tables, probes, query, distances)
         nearest = distances[bounds.least(distances)]
         for place in range(places.shape[1]):
             position, cell = places[query, place, 0], places[query, place, 1]
+            block, row = position // BLOCK, np.int64(tables.rows[position])
+            slacks = simd.load(tables.blocks, bounds.slacks_at(tables, block), np.float32, BLOCK)
+            simd.store(lanes, 0, bounds.block_distances(metric, tables, tables.blocks, block, probes, query) - slacks)
             stages[query, place, 0] = distances[cell] ** 2 - nearest**2
-            simd.store(
-                block, 0, bounds.block_bounds(metric, tables.blocks, position // BLOCK, tables.first_width, probe)
-            )
-            stages[query, place, 1] = block[position % BLOCK]
+            stages[query, place, 1] = lanes[position % BLOCK] - probes.terms[query, 0, bounds.SLACK]
             for level in range(1, levels):
-                stages[query, place, 1 + level] = bounds.record_bound(
-                    metric, tables, tables.rows[position], level, probe
-                )
+                stages[query, place, 1 + level] = bounds.record_bound(metric, tables, row, level, probes, query)

@@ -9,6 +9,7 @@ import numpy as np
 
 from nearvote.contract import Array
 from nearvote.runtime.jit import inlined, kernel, subroutine
+from nearvote.search.kernels import simd
 from nearvote.search.kernels.distance import Key, distance, inverse_length
 
 MISSING = -1  # the row, at distance infinity, that fills a result with fewer than k neighbours
@@ -54,6 +55,7 @@ def _before(exact: float, row: int, other_exact: float, other_row: int) -> bool:
 
 @subroutine
 def _replace_top(rows: Array, distances: Array, query: int, size: int, row: int, exact: float) -> None:
+    simd.never_inline()
     place = 0
     while 2 * place + 1 < size:
         child = 2 * place + 1

@@ -16,13 +16,13 @@ from nearvote.contract import Array
 from nearvote.runtime.jit import kernel, subroutine
 from nearvote.search.kernels import simd
 from nearvote.search.kernels.distance import L1, LANES, Key, inverse_length, normalized
+from nearvote.search.kernels.tiles import BLOCK, TILE, multiply_four, multiply_one
 
-COMPONENT_BLOCK = 16
 INT16_LENGTH = 32_000  # of a rounded vector or component: their product, and every part of it, fits int32
 FLOAT32_SLACK = 2.0**-20  # relative; covers a handful of float32 roundings, each 2^-24
 LEAST_SLACK = 1e-12  # covers underflow, and float64 rounding of values near 1
 _FARTHEST = 1e12  # a point beyond this could overflow float32 squares, so it gets infinite slack instead
-_TILE = 16  # vectors that share one read of the components
+_GROUP = 16  # vectors that share one read of the components
 
 
 class Projection(NamedTuple):
@@ -31,7 +31,7 @@ class Projection(NamedTuple):
     centre: Array  # float64, padded like Key.offset
     zoom: float
     floor: float  # the least slack: what float64 may lose in making a point, before it is centred
-    components: Array  # L2: int16, (blocks, padded d / 2, COMPONENT_BLOCK, 2)
+    components: Array  # L2: int16, (blocks, padded d / 2, BLOCK, 2)
     gain: float  # L2: brings the components' norm to at most 1
     # int32, (any, 2). L2: (start, count) of each level: `count` components and then their remainder.
     # L1: (term, sum), in an order that adds every term up first. Both index the padded point, then the coordinates.
@@ -41,13 +41,13 @@ class Projection(NamedTuple):
 @kernel
 def project(key: Key, projection: Projection, vectors: Array, coordinates: Array, slack: Array) -> None:
     """Fill the zeroed float32 `coordinates`, and the `slack` by which rounding may have moved each vector."""
-    padded, tile = len(projection.centre), min(_TILE, len(vectors))
+    padded, group = len(projection.centre), min(_GROUP, len(vectors))
     point = np.empty(padded + coordinates.shape[1])
-    rounded = np.empty((tile, padded), np.int16)
-    products = np.empty((tile, len(projection.components) * COMPONENT_BLOCK), np.int32)
-    sizes = np.empty((tile, 2))
-    for first in range(0, len(vectors), _TILE):
-        count = min(_TILE, len(vectors) - first)
+    rounded = np.empty((group, padded), np.int16)
+    products = np.empty((group, len(projection.components) * BLOCK), np.int32)
+    sizes = np.empty((group, 2))
+    for first in range(0, len(vectors), _GROUP):
+        count = min(_GROUP, len(vectors) - first)
         for member in range(count):
             row = first + member
             length = _place(key, projection, vectors, row, point)
@@ -109,27 +109,15 @@ def _round(point: Array, length: float, rounded: Array, sizes: Array, member: in
 @subroutine
 def _multiply(components: Array, rounded: Array, count: int, products: Array) -> None:
     """`products = rounded @ components.T`, four vectors at a time and then the rest singly."""
-    pairs, row, out_row = components.shape[1], 2 * rounded.shape[1], 4 * products.shape[1]
+    width, row, out_row = rounded.shape[1], rounded.strides[0], products.strides[0]
     for block in range(len(components)):
-        base, out = 64 * block * pairs, 64 * block
-        for member in range(0, count - 3, 4):
-            a = b = c = d = simd.splat(0, np.int32, 16)
-            for pair in range(pairs):
-                weights, at = simd.load(components, base + 64 * pair, np.int16, 32), member * row + 4 * pair
-                a += simd.multiply_pairs(weights, simd.load_repeated(rounded, at, np.int32, np.int16, 32))
-                b += simd.multiply_pairs(weights, simd.load_repeated(rounded, at + row, np.int32, np.int16, 32))
-                c += simd.multiply_pairs(weights, simd.load_repeated(rounded, at + 2 * row, np.int32, np.int16, 32))
-                d += simd.multiply_pairs(weights, simd.load_repeated(rounded, at + 3 * row, np.int32, np.int16, 32))
-            simd.store(products, out + member * out_row, a)
-            simd.store(products, out + (member + 1) * out_row, b)
-            simd.store(products, out + (member + 2) * out_row, c)
-            simd.store(products, out + (member + 3) * out_row, d)
-        for member in range(count - count % 4, count):
-            a = simd.splat(0, np.int32, 16)
-            for pair in range(pairs):
-                weights, at = simd.load(components, base + 64 * pair, np.int16, 32), member * row + 4 * pair
-                a += simd.multiply_pairs(weights, simd.load_repeated(rounded, at, np.int32, np.int16, 32))
-            simd.store(products, out + member * out_row, a)
+        base, out = block * components.strides[0], 4 * BLOCK * block
+        for member in range(0, count - TILE + 1, TILE):
+            at = (member * row, (member + 1) * row, (member + 2) * row, (member + 3) * row)
+            multiply_four(components, base, np.int16, width, rounded, at, products, out + member * out_row)
+        for member in range(count - count % TILE, count):
+            sums = multiply_one(components, base, np.int16, width, rounded, member * row)
+            simd.store(products, out + member * out_row, sums)
 
 
 @subroutine

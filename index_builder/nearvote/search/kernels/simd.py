@@ -60,9 +60,11 @@ class _Operand:
     def cast(self, kind: Any) -> Any:
         return self._context.cast(self._builder, self.value, self.kind, kind)
 
+    def parts(self) -> Any:
+        return self._context.make_array(self.kind)(self._context, self._builder, self.value)
+
     def address(self, offset: "_Operand", pointee: Any) -> Any:
-        data = self._context.make_array(self.kind)(self._context, self._builder, self.value).data
-        byte = self._builder.gep(self._builder.bitcast(data, _I8.as_pointer()), [offset.cast(types.intp)])
+        byte = self._builder.gep(self._builder.bitcast(self.parts().data, _I8.as_pointer()), [offset.cast(types.intp)])
         return self._builder.bitcast(byte, pointee.as_pointer())
 
 
@@ -130,10 +132,28 @@ def store(builder: Any, result: Any, array: Any, offset: Any, value: Any) -> Any
     return ir.Constant(result, None)
 
 
+@_operation(lambda array, offset, *vectors: types.none)
+def store_rows(builder: Any, result: Any, array: Any, offset: Any, *vectors: Any) -> Any:
+    """`store_rows(array, offset, *vectors)`: integer vectors as int32, each one row of a 2-D array below the last."""
+    lanes = ir.VectorType(_I32, vectors[0].kind.lanes)
+    address = builder.bitcast(array.address(offset, lanes), _I8.as_pointer())
+    for vector in vectors:
+        builder.store(builder.trunc(vector.value, lanes), builder.bitcast(address, lanes.as_pointer()), align=1)
+        address = builder.gep(address, [builder.extract_value(array.parts().strides, 0)])
+    return ir.Constant(result, None)
+
+
 @_operation(lambda array, offset: types.none)
 def prefetch(builder: Any, result: Any, array: Any, offset: Any) -> Any:
     """`prefetch(array, offset)`: start to bring that cache line in."""
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), array.address(offset, _I8), _I32(0), _I32(3), _I32(1))
+    return ir.Constant(result, None)
+
+
+@_operation(lambda: types.none)
+def never_inline(builder: Any, result: Any) -> Any:
+    """`never_inline()`: keep one copy of the calling function, which saves seconds of compiling a large one."""
+    builder.function.attributes.add("noinline")
     return ir.Constant(result, None)
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from nearvote.contract import Array
 from nearvote.search.kernels.bounds import MOST_L2_COORDINATES
 from nearvote.search.kernels.distance import LANES
-from nearvote.search.kernels.projection import COMPONENT_BLOCK, INT16_LENGTH
+from nearvote.search.kernels.projection import INT16_LENGTH
+from nearvote.search.kernels.tiles import BLOCK
 from nearvote.search.sieve import levels
 
 _EXTRA_DIRECTIONS = 24  # which make the last wanted ones accurate
@@ -29,8 +30,8 @@ class Components:
         used = self._rounded[: widths[-1] - 1]
         exact = used.astype(float)
         norm = np.sqrt(np.linalg.eigvalsh(exact @ exact.T)[-1]) * (1 + 1e-9)
-        padded = np.pad(used, [(0, -len(used) % COMPONENT_BLOCK), (0, -used.shape[1] % LANES)])
-        blocks = padded.reshape(-1, COMPONENT_BLOCK, padded.shape[1] // 2, 2).transpose(0, 2, 1, 3)
+        padded = np.pad(used, [(0, -len(used) % BLOCK), (0, -used.shape[1] % LANES)])
+        blocks = padded.reshape(-1, BLOCK, padded.shape[1] // 2, 2).transpose(0, 2, 1, 3)
         recipe = np.column_stack([levels.starts(widths)[:-1], np.subtract(widths, 1)]).astype(np.int32)
         return np.ascontiguousarray(blocks), float(1 / norm), recipe
 

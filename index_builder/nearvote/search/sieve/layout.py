@@ -8,10 +8,11 @@ import numpy as np
 from nearvote.contract import Array
 from nearvote.runtime import run_parts, step
 from nearvote.search.kernels import aligned, aligned_empty, read_only
-from nearvote.search.kernels.bounds import BLOCK, MIDDLE, TRAILER, Tables
+from nearvote.search.kernels.bounds import MIDDLE, TRAILER, Tables
 from nearvote.search.kernels.distance import L1
 from nearvote.search.kernels.encoding import encode
 from nearvote.search.kernels.projection import Projection
+from nearvote.search.kernels.tiles import BLOCK
 from nearvote.search.references import References
 from nearvote.search.sieve import levels
 from nearvote.search.sieve.plan import Plan, coordinates_of
@@ -21,6 +22,7 @@ _CELLS_PER_ROOT = 2  # cells, for each square root of the references
 _TRAINING_PER_CELL, _ITERATIONS = 32, 10
 _STRAY_SHARE = 0.0005  # of the sample, left outside the grid at each end, so that a stray value can't coarsen it
 _STEP_RANGE = 64  # an L2 level's coarsest step against its finest; more would cost a query's weights their precision
+_BOX_COMPONENTS = 16  # later ones vary as much within a cell as between cells
 _PART = 512  # references that a thread encodes at a time
 
 
@@ -53,7 +55,7 @@ def train(space: Space, references: References, plan: Plan, threads: int) -> Tab
         blocks=nothing,
         rows=read_only(np.empty(0, np.int32)),
         records=nothing,
-        cell_starts=read_only(np.zeros(cells + 1, np.int64)),
+        cells=read_only(np.zeros((cells, 2), np.int64)),
         centres=nothing,
         boxes=nothing,
     )
@@ -82,23 +84,18 @@ def encode_all(space: Space, projection: Projection, tables: Tables, values: Arr
 
 def pack(metric: int, tables: Tables, encoded: Encoded) -> Tables:
     """The tables, holding these references."""
-    cells, width = len(tables.cell_starts) - 1, tables.first_width
-    rows = np.argsort(encoded.cells, kind="stable")
-    first = encoded.first[rows]
-    cell_starts = np.searchsorted(encoded.cells[rows], np.arange(cells + 1))
-    occupied = np.flatnonzero(np.diff(cell_starts))
-    limits = np.zeros((cells + -cells % BLOCK, width, 2), np.uint8)
-    limits[occupied, :, 0] = np.minimum.reduceat(first[:, :width], cell_starts[occupied])
-    limits[occupied, :, 1] = np.maximum.reduceat(first[:, :width], cell_starts[occupied])
-    slacks = np.zeros(len(limits), np.float32)
-    slacks[occupied] = np.maximum.reduceat(first[:, -4:].view(np.float32)[:, 0], cell_starts[occupied])
-    boxes = [_interleaved(limits.reshape(len(limits), -1), 1), slacks.view(np.uint8).reshape(-1, 4 * BLOCK)]
+    order = np.argsort(encoded.cells, kind="stable")
+    sizes = np.bincount(encoded.cells, minlength=len(tables.cells))
+    padded = sizes + -sizes % BLOCK
+    cells = np.column_stack([np.cumsum(padded) - padded, sizes])
+    rows = np.zeros(padded.sum(), np.int32)
+    rows[_positions(cells)] = order
     return tables._replace(
-        blocks=_blocks(metric, first),
-        rows=read_only(rows.astype(np.int32)),
+        blocks=_blocks(metric, encoded.first[rows]),
+        rows=read_only(rows),
         records=aligned(encoded.records),
-        cell_starts=read_only(cell_starts),
-        boxes=aligned(np.hstack(boxes)),
+        cells=read_only(cells),
+        boxes=_boxes(metric, encoded.first[order], sizes),
     )
 
 
@@ -112,10 +109,35 @@ def unpack(metric: int, tables: Tables) -> Encoded:
 
 def places(tables: Tables) -> Array:
     """Each row's position in the blocks and its cell, (n, 2)."""
-    found = np.empty((len(tables.rows), 2), np.int64)
-    found[tables.rows, 0] = np.arange(len(tables.rows))
-    found[tables.rows, 1] = np.repeat(np.arange(len(tables.cell_starts) - 1), np.diff(tables.cell_starts))
+    positions = _positions(tables.cells)
+    found = np.empty((len(positions), 2), np.int64)
+    found[tables.rows[positions], 0] = positions
+    found[tables.rows[positions], 1] = np.repeat(np.arange(len(tables.cells)), tables.cells[:, 1])
     return found
+
+
+def _positions(cells: Array) -> Array:
+    """The positions that hold references, rather than the padding that ends each cell."""
+    starts, sizes = cells.T
+    positions: Array = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+    return positions
+
+
+def _boxes(metric: int, first: Array, sizes: Array) -> Array:
+    """The boxes around cells of these sizes, whose references `first` holds one cell after another."""
+    codes = first[:, :-TRAILER] if metric == L1 else first[:, :-TRAILER][:, :_BOX_COMPONENTS]
+    occupied = np.flatnonzero(sizes)
+    starts = (np.cumsum(sizes) - sizes)[occupied]
+    limits = np.zeros((len(sizes) + -len(sizes) % BLOCK, codes.shape[1], 2), np.uint8)
+    limits[occupied, :, 0], limits[occupied, :, 1] = (
+        np.minimum.reduceat(codes, starts),
+        np.maximum.reduceat(codes, starts),
+    )
+    slacks = np.zeros((len(limits), 1), np.float32)
+    slacks[occupied] = np.maximum.reduceat(first[:, -TRAILER // 2 :].view(np.float32), starts)
+    return aligned(
+        np.hstack([_interleaved(limits.reshape(len(limits), -1), 1), _interleaved(slacks.view(np.uint8), 4)])
+    )
 
 
 def _grid(metric: int, coordinates: Array, starts: Array, widths: tuple[int, ...]) -> Array:

@@ -10,7 +10,18 @@ from nearvote.search.kernels.bounds import TRAILER
 
 _LINE = 64
 # Each wider one fills whole cache lines, with its trailer.
-WIDTHS = (4, 8, 16, 24, 32, 40, *(_LINE * lines - TRAILER for lines in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)))
+WIDTHS = (
+    4,
+    8,
+    16,
+    24,
+    32,
+    40,
+    56,
+    72,
+    88,
+    *(_LINE * lines - TRAILER for lines in (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)),
+)
 
 
 class Bounds(Protocol):

@@ -25,18 +25,18 @@ _MOST_LEVELS = 4
 _CODE_SHARE, _FREE_CODE_BYTES = 0.5, 128  # records may take half of a reference's bytes, and always this many
 
 # Costs, in bytes read in sequence from the cache. They describe processors, not data.
-_RECORD_BYTE, _RECORD_VISIT = 1.5, 120
-_VALUE_BYTE, _VALUE_VISIT = 3.0, 400
-_FLOAT64_VALUE = 10  # converting and comparing one coordinate
+_RECORD_BYTE, _RECORD_VISIT = 4.0, 500
+_VALUE_BYTE, _VALUE_VISIT = 4.0, 2000
+_FLOAT64_VALUE = 15  # converting and comparing one coordinate
 _PRODUCT = 1.0  # one multiplication of the query's projection
 
 
 class Plan(NamedTuple):
-    """The levels, and the share of a brute-force scan's cost that a query is expected to take."""
+    """The levels, and a query's expected cost for each value that the references hold."""
 
     widths: tuple[int, ...]
     projection: Projection
-    cost_share: float
+    cost: float
 
 
 def coordinates_of(space: Space, projection: Projection, count: int, values: Array) -> tuple[Array, Array]:
@@ -64,7 +64,7 @@ def make_plan(space: Space, references: References, threads: int) -> Plan:
     in_integers = references.values.dtype == np.uint8 and not space.key.scaled and space.metric != "cosine"
     measuring = _VALUE_VISIT + _VALUE_BYTE * row_bytes + (0 if in_integers else _FLOAT64_VALUE * space.width)
     # Cells' boxes prune about as well as the narrowest bounds do.
-    scanned = min(1.0, 1.5 * shares[bounds.widths[0]])
+    scanned = min(1.0, 2.5 * shares[bounds.widths[0]])
 
     def cost(widths: Sequence[int]) -> float:
         visits = [*(_RECORD_VISIT + _RECORD_BYTE * levels.record_size(width) for width in widths[1:]), measuring]
