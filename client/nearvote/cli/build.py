@@ -55,15 +55,18 @@ def build(
         **{"recall": recall, "reject": reject, "nlist": nlist, "shards": shards, **voting.given()},
         **{"names": train.names, "threads": threads},
     }
-    if tune:
-        built, tuning = index.build_tuned(train.images, train.labels, **chosen)
-        tell(summaries.winner(tuning))
-        built.save(out, force=force)
-        info = built.info()
-    elif ray:
+    if ray:
         from nearvote.cluster import build_on_ray
 
         info = build_on_ray(out, ray, train.images, train.labels, force=force, **chosen)
-    else:
+    elif shards and not tune:
         info = index.build_stored(out, train.images, train.labels, force=force, **chosen)
+    else:
+        if tune:
+            built, tuning = index.build_tuned(train.images, train.labels, **chosen)
+            tell(summaries.winner(tuning))
+        else:
+            built = index.Index.build(train.images, train.labels, **chosen)
+        built.save(out, force=force)
+        info = built.info()
     print_lines(f"Built {out}: {summaries.contents(info)}.")
