@@ -42,6 +42,7 @@ WAYS_OF_SAVING = {
     "notes column": lambda rows: as_text([[*row, '"a,\nb"' if at else "notes"] for at, row in enumerate(rows)]),
     "extra number": lambda rows: as_text([[*row, "640" if at else "width"] for at, row in enumerate(rows)]),
     "columns reversed": lambda rows: as_text([row[::-1] for row in rows]),
+    "two header rows": lambda rows: as_text([["", *["pixels"] * (len(rows[0]) - 1)], *rows]),
     "files joined": lambda rows: as_text([*rows[:-1], rows[0], rows[-1]]),
 }
 
@@ -153,8 +154,8 @@ def test_whole_numbers_with_a_point_are_pixels(tmp_path):
         (lambda row: [*row[:5], "inf", *row[6:]], "'pixel4' holds 'inf'"),
         (lambda row: ["", *row[1:]], "'label' is empty"),
         (lambda row: [row[0], *[""] * 12], "'pixel0' holds ''"),
-        (lambda row: row[:5], "5 cells, where the others have 13"),
-        (lambda row: [*row, "1"], "14 cells"),
+        (lambda row: row[:5], "cells is 5, not 13"),
+        (lambda row: [*row, "1"], "cells is 14"),
         (lambda row: ['"' + row[0], *row[1:]], "quote"),
     ],
 )
@@ -196,6 +197,13 @@ def test_what_is_wrong_or_ambiguous_is_named(tmp_path, content, options, message
 def test_likely_slips_in_labels_are_reported(tmp_path, caplog, labels, message):
     check(load(write(tmp_path / "t.csv", as_text(pixel_rows(IMAGES, labels)))), FLAT, labels)
     assert message in caplog.text
+
+
+def test_a_row_of_units_is_passed_over_with_a_warning(tmp_path, caplog):
+    check(
+        load(write(tmp_path / "t.csv", "x,y,label\ncm,kg,\n0.5,1,a\n2,3,b\n")), np.array([[0.5, 1], [2, 3]]), ["a", "b"]
+    )
+    assert "line 2" in caplog.text
 
 
 def test_unused_columns_are_reported(tmp_path, caplog):

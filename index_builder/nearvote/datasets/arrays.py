@@ -12,7 +12,7 @@ _PART_BYTES = 1 << 21
 
 def mapped(path: Path, offset: int, dtype: np.dtype[np.generic], count: int) -> Array:
     """A read-only view of the `count` values that a file holds from `offset` on."""
-    whole = np.memmap(path, np.uint8, "r")
+    whole = np.memmap(str(path), np.uint8, "r")
     size = count * dtype.itemsize
     if offset + size > len(whole):
         raise DatasetError(f"{path} is cut short: it has {len(whole):,} of {offset + size:,} bytes.")

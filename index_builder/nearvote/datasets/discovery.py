@@ -24,7 +24,7 @@ def discover(source: str | os.PathLike[str]) -> Source:
             raise NotFoundError(
                 f"There is no file or folder {str(source)!r}. By name there are {', '.join(PUBLISHED)}."
             )
-        found = _gather(path, path, _DEPTH)
+        found = _gather(path, None, _DEPTH)
         if not found:
             raise DatasetError(_why_none(path))
     if len(found) > 1:
@@ -36,7 +36,9 @@ def discover(source: str | os.PathLike[str]) -> Source:
     return one
 
 
-def _gather(path: Path, root: Path, depth: int) -> list[Source]:
+def _gather(path: Path, above_splits: Path | None, depth: int) -> list[Source]:
+    """The data sets in and below `path`. Within a split's folder, `above_splits` is where pictures' names start."""
+    root = above_splits or path
     here = listing(path)
     files = [source for find in READERS for source in find(here)]
     classes = [folder for folder in here.folders if holds_pictures(folder)]
@@ -48,10 +50,10 @@ def _gather(path: Path, root: Path, depth: int) -> list[Source]:
     if len(classes) > 1 or (classes and not files):
         tables = [source for source in files if delimited.lists_pictures(source.path)]
         return [folders.source(path, root), *tables]
-    below = [source for folder in here.folders if depth for source in _gather(folder, folder, depth - 1)]
-    if len(below) > 1 and (path != root or split_called(path.name)) and any(map(is_picture, walk(path))):
+    below = [source for folder in here.folders if depth for source in _gather(folder, above_splits, depth - 1)]
+    if len(below) > 1 and (above_splits or split_called(path.name)) and any(map(is_picture, walk(path))):
         return files or [folders.source(path, root)]  # within a split, classes may have folders of their own
-    if any(delimited.lists_pictures(source.path) for source in files):
+    if below and any(delimited.lists_pictures(source.path) for source in files):
         return files  # the folders below are where those pictures lie
     # A lone candidate is named by the folder that holds it, which brings its other splits along.
     return [Source(path, files[0].splits)] if len(files) == 1 and not below and depth < _DEPTH else files + below

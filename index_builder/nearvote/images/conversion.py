@@ -37,8 +37,9 @@ _LOADING = [Lock() for _ in range(61)]
 
 def decode_one(picture: Picture, recipe: Recipe) -> tuple[bytes, Shape]:
     """A picture's pixels by the recipe, and the shape that it came in."""
-    if plain := decode_plain(picture):
-        return _fit(plain, recipe), (plain.height, plain.width, len(plain.mode))
+    if isinstance(picture, bytes) and (plain := decode_plain(picture)):
+        width, height = plain.size
+        return _fit(plain, recipe), (height, width, len(plain.mode))
     with opened(picture) as image:
         if image is picture:
             with _LOADING[id(image) % len(_LOADING)]:

@@ -123,25 +123,27 @@ def conform(images: Array, recipe: Recipe, *, threads: int | None = None) -> Arr
 
 def _decode_chunks(chunks: Iterable[Sequence[Picture]], count: int, recipe: Recipe, threads: int | None) -> Decoded:
     from nearvote.images.conversion import decode_one
+    from nearvote.images.plain import read_if_small
 
     images = _allocate(count, recipe)
     shapes: dict[int, Shape] = {}
     failures: dict[int, InvalidInputError] = {}
-    turn = Lock()
+    tiny, turn = False, Lock()  # while the pictures are tiny, the threads take turns
 
-    def pixels(row: int) -> bytes:
+    def pixels(row: int, picture: Picture) -> bytes:
         try:
-            result, shapes[row] = decode_one(pictures[row - start], recipe)
+            result, shapes[row] = decode_one(picture, recipe)
         except InvalidInputError as error:
             result = bytes(images[row].size)
             failures[row] = type(error)(str(error))  # without the traceback, which holds the full picture
         return result
 
     def work(part: slice) -> None:
-        first, *others = range(start + part.start, start + part.stop)
-        rows = [pixels(first)]
-        with turn if _tiny(shapes.get(first, recipe.shape), recipe) else nullcontext():
-            rows += map(pixels, others)
+        nonlocal tiny
+        with turn if tiny else nullcontext():
+            read = list(map(read_if_small, pictures[part]))  # apart from decoding, each keeps its code in the cache
+            rows = list(map(pixels, range(start + part.start, start + part.stop), read))
+            tiny = _tiny(shapes.get(start + part.start, recipe.shape), recipe)
         _store(images[start:][part], rows)
         advance(len(rows))
 

@@ -14,6 +14,7 @@ from nearvote.contract import Picture
 from nearvote.images.limits import SMALL_PIXELS
 
 _MOST_BYTES = 1 << 16
+_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 _JPEG_FRAMES = (b"\xff\xc0", b"\xff\xc2")  # baseline, progressive
 _JPEG_SKIPPED = (b"\xff\xe0", b"\xff\xdb", b"\xff\xc4", b"\xff\xdd", b"\xff\xfe")  # JFIF, tables, restarts, comment
@@ -24,26 +25,28 @@ _PNG_SKIPPED = (b"gAMA", b"cHRM", b"sRGB", b"pHYs", b"bKGD", b"tIME")
 _PNG_MODES = {b"\x08\0\0\0\0": "L", b"\x08\x02\0\0\0": "RGB"}  # 8 bits, grey or colour, not interlaced
 
 
-def decode_plain(picture: Picture) -> Image.Image | None:
+def read_if_small(picture: Picture) -> Picture:
+    """A small file's bytes. Anything else stays as it is, for the general path to read or to report."""
+    if isinstance(picture, (bytes, Image.Image)):
+        return picture
+    try:
+        # Three system calls, where `open` and `read` make seven, and each hands the GIL over.
+        file = os.open(picture, _READING)
+        try:
+            data = os.read(file, _MOST_BYTES)
+        finally:
+            os.close(file)
+    except (OSError, ValueError):
+        return picture
+    return data if len(data) < _MOST_BYTES else picture
+
+
+def decode_plain(data: bytes) -> Image.Image | None:
     """The decoded picture, in mode L or RGB, or None if it needs the general path. That path reports damage too."""
-    if isinstance(picture, Image.Image):
-        return None
     try:
-        data = picture if isinstance(picture, bytes) else _start_of(picture)
-        if len(data) >= _MOST_BYTES:
-            return None
         return _jpeg(data) if data.startswith(b"\xff\xd8") else _png(data) if data.startswith(_PNG_START) else None
-    except (OSError, ValueError, struct.error):
+    except (ValueError, struct.error):
         return None
-
-
-def _start_of(path: str | os.PathLike[str]) -> bytes:
-    # Three system calls, where `open` and `read` make seven, and each hands the GIL over.
-    file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-    try:
-        return os.read(file, _MOST_BYTES)
-    finally:
-        os.close(file)
 
 
 def _jpeg(data: bytes) -> Image.Image | None:

@@ -93,7 +93,7 @@ class _Table:
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """The rows of data, with the number of the line that each starts on."""
-        delimiter, _, skipped, width, header, _ = self.dialect
+        delimiter, _, _, skipped, width, header, _ = self.dialect
         needed = self.columns[-1].position + 1
         with self._text() as lines:
             reader = csv.reader(islice(lines, skipped, None), delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -102,7 +102,7 @@ class _Table:
                 for row in reader:
                     if row != header and any(map(str.strip, row)):  # joined files repeat their header
                         if len(row) < needed or any(map(str.strip, row[needed:])):
-                            raise self._fault(line, f"there are {len(row):,} cells, where the others have {width:,}")
+                            raise self._fault(line, f"the number of cells is {len(row):,}, not {width:,}")
                         yield line, row
                     line = skipped + reader.line_num + 1
             except csv.Error as error:

@@ -1,6 +1,7 @@
 """Tables of numbers through Arrow. Importing this loads pyarrow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +19,23 @@ _FEWEST_ROWS_A_BLOCK = 256
 _ROWS_A_PART = 2000
 
 
+@contextmanager
+def arrow_threads(threads: int) -> Iterator[None]:
+    """Hold Arrow's pool, which knows nothing of a container's quota, to `threads` for a while."""
+    before = pa.cpu_count()
+    pa.set_cpu_count(threads)
+    try:
+        yield
+    finally:
+        pa.set_cpu_count(before)
+
+
 def read_clean_csv(
     path: Path, dialect: Dialect, cells: Sequence[Column], numbers: Sequence[Column], threads: int
 ) -> tuple[list[Array], Array] | None:
     """The text of `cells` and the values of `numbers`, or None if any row is neither plainly right nor blank."""
     numeric = [str(column.position) for column in numbers]
-    for dtype in (pa.uint8(), pa.float64()):
+    for dtype in [pa.float64()] if dialect.fractional else [pa.uint8(), pa.float64()]:
         types = dict.fromkeys(map(str, range(dialect.width)), pa.string()) | dict.fromkeys(numeric, dtype)
         try:
             table = _parse(path, dialect, types, threads)
@@ -54,7 +66,7 @@ def _parse(path: Path, dialect: Dialect, types: dict[str, pa.DataType], threads:
         return "error" if row.text.replace(dialect.delimiter, "").strip() else "skip"
 
     block = min(max(_BLOCK_BYTES, 4 * dialect.width * _FEWEST_ROWS_A_BLOCK), 1 << 30)
-    with pa.input_stream(path) as stream:
+    with arrow_threads(threads), pa.input_stream(path) as stream:
         return csv.read_csv(
             stream,
             csv.ReadOptions(

@@ -1,11 +1,12 @@
 """How a delimited file is laid out, from its first rows: the delimiter, the header, the columns, the decimal mark."""
 
 import csv
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import cache
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,12 +23,15 @@ _VECTOR = re.compile(rf"[\[(]\s*{_DIGITS}[\s,].*|(?:{_DIGITS}[\s,]+){{3}}.*\d", 
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _DATA: tuple[Kind, ...] = ("number", "path", "vector")
 
+_log = logging.getLogger("nearvote")
+
 
 class Dialect(NamedTuple):
     """`skipped` counts the lines before the first row of data, and `header` is that row as it was written."""
 
     delimiter: str
     decimal: str
+    fractional: bool  # whether the first row has a number that is not plain digits
     skipped: int
     width: int
     header: list[str] | None
@@ -53,16 +57,25 @@ def sniff(path: Path, lines: Iterable[str]) -> Dialect:
         raise DatasetError(f"On line {rows[-1].lines_before + 1} of {path}, a quote is never closed.")
     start = _first_data(rows, kinds)
     header = _header(path, rows[: start + 1], kinds)
-    if header:  # below it, a row with gaps is damaged data; only a full one, such as units, is passed over
-        below = range(rows.index(header) + 1, start)
-        start = next((at for at in below if not _is_full(rows[at], kinds)), start + (header is rows[start]))
+    if header:
+        start = rows.index(header) + 1
+        if start + 1 < len(rows) and _is_subheader(rows[start], kinds):
+            _log.warning("%s: taking line %d for a part of the header.", path.name, rows[start].lines_before + 1)
+            start += 1
     if not (data := rows[start:]):
         raise DatasetError(f"{path} has 0 rows of data.")
     headers = [*header.cells, *[""] * width][:width] if header else [None] * width
     columns = [Column(at, *column) for at, column in enumerate(zip(headers, kinds, strict=False))]
     columns = [column for column in columns if column.header or column.kind != "other"]
+    fractional = not "".join(compress(data[0].cells, (kind == "number" for kind in kinds))).isdecimal()
     return Dialect(
-        delimiter, _decimal(path, data, kinds), data[0].lines_before, width, header and header.cells, columns
+        delimiter,
+        _decimal(path, data, kinds),
+        fractional,
+        data[0].lines_before,
+        width,
+        header and header.cells,
+        columns,
     )
 
 
@@ -146,6 +159,12 @@ def _header(path: Path, rows: list[_Row], kinds: list[Kind]) -> _Row | None:
 def _is_full(row: _Row, kinds: list[Kind]) -> bool:
     """Whether a row fills the table's columns. One may be blank, as a data frame's index is in the header."""
     return len(row.cells) - row.kinds.count("other") >= max(2, len(kinds) - kinds.count("other") - 1)
+
+
+def _is_subheader(row: _Row, kinds: list[Kind]) -> bool:
+    """Whether a row has words wherever the others have numbers, as a row of units does."""
+    over_numbers = {own for own, usual in zip(row.kinds, kinds, strict=False) if usual == "number"}
+    return "text" in over_numbers and not set(row.kinds) & set(_DATA)
 
 
 def _counts_up(path: Path, row: _Row) -> bool:

@@ -1,6 +1,8 @@
 """A table of any format -> a split."""
 
 import logging
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -17,6 +19,7 @@ from nearvote.datasets.tables.columns import Column, assign_roles
 from nearvote.datasets.tables.paths import locate
 
 _TOTALS = {"total", "totals", "sum", "grand total", "average", "mean"}
+_WHOLE_FLOAT = re.compile(r"\d+\.0+(e\+\d+)?")
 
 _log = logging.getLogger("nearvote")
 
@@ -66,13 +69,16 @@ def _check_labels(path: Path, labels: Array) -> None:
         raise DatasetError(f"The last row of {path} is labelled {last!r}, like a summary and not an image. Remove it.")
     spellings: dict[str, str] = {}
     for label in counts:
-        other = spellings.setdefault(label.casefold().rstrip(".") if len(label) > 2 else label, label)
+        other = spellings.setdefault(
+            unicodedata.normalize("NFKC", label).casefold().rstrip(".") if len(label) > 2 else label, label
+        )
         if other != label:
             _log.warning("%s: %r and %r count as two classes.", path.name, other, label)
             break
     odd = [label for label in counts if not label.isdecimal()]
-    if odd and sum(map(counts.__getitem__, odd)) < len(labels) / len(counts) / 2:
-        _log.warning("%s: the labels count as text, because of %r among the numbers.", path.name, odd[0])
+    rare = sum(map(counts.__getitem__, odd)) < len(labels) / len(counts) / 2
+    if odd and (rare or all(map(_WHOLE_FLOAT.fullmatch, odd))):
+        _log.warning("%s: the labels count as text, not as numbers, because of %r.", path.name, odd[0])
 
 
 def _as_bytes_if_pixels(values: Array) -> Array:

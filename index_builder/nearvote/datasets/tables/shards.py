@@ -14,7 +14,7 @@ from nearvote.contract import Array, DatasetError, Picture
 from nearvote.datasets import labels as label_rules
 from nearvote.datasets.files import is_picture
 from nearvote.datasets.source import Options, Split, reading
-from nearvote.datasets.tables.arrow import side_by_side
+from nearvote.datasets.tables.arrow import arrow_threads, side_by_side
 from nearvote.datasets.tables.columns import Column, Kind
 from nearvote.datasets.tables.opening import open_table
 from nearvote.images import Chunks
@@ -103,7 +103,7 @@ class _Shards:
     def _read(self, names: list[str]) -> pa.Table:
         tables = []
         for path in self.files:
-            with self._opened(path) as file:
+            with arrow_threads(self.threads), self._opened(path) as file:
                 tables.append(file.read(names, use_threads=self.threads > 1))
             if tables[-1].column_names != tables[0].column_names:
                 raise DatasetError(f"{path} has other columns than {self.path}.")
