@@ -19,6 +19,10 @@ def run(command):
     return result.stdout
 
 
+def names_in(folder):
+    return {path.name for path in folder.iterdir()} - {"nearvote.lock"}
+
+
 @pytest.fixture(scope="module")
 def wreckage(tmp_path_factory):
     root = tmp_path_factory.mktemp("killed")
@@ -40,10 +44,10 @@ def test_a_killed_writer_leaves_the_old_index_or_the_new(wreckage, writer):
         np.testing.assert_array_equal(found.labels[:, 0], mishaps.LABELS[ids[::29]])
 
         needed = {file["name"] for file in files_of(read_manifest(folder))} | {MANIFEST}
-        littered += bool(set(os.listdir(folder)) - needed - {"nearvote.lock"})
+        littered += bool(names_in(folder) - needed)
         with Index.edit(folder) as index:  # would wait for ever if the lock had outlived its process
             index.set(k=3)
-        assert set(os.listdir(folder)) - {"nearvote.lock"} == needed
+        assert names_in(folder) == needed
 
     assert committed == sorted(committed)
     assert committed.count(False) >= 10

@@ -24,6 +24,8 @@ def connect(address: str) -> None:
     global _joined
     if not find_spec("ray"):
         raise UnsupportedError("Running on a cluster needs Ray: pip install 'nearvote[ray]'")
+    if address not in ("local", "auto", _joined):
+        _check_listening(address)
     with _connecting, step("Connecting to Ray"):
         # Ray's own handler would print a stack dump at the SIGTERM that asks a server to drain.
         os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
@@ -33,8 +35,6 @@ def connect(address: str) -> None:
             if _joined not in (None, address):
                 raise UnsupportedError(f"This process has joined the Ray at {_joined!r}, and can't join another.")
             return
-        if address not in ("local", "auto"):
-            _check_listening(address)
         private = {"include_dashboard": False, "num_cpus": cpu_budget()} if address == "local" else {}
         try:
             with _keeping_sigterm(), private_ray() if private else nullcontext():

@@ -16,6 +16,7 @@ import numpy as np
 from nearvote.contract import Array, Batch, IndexInfo, Queries, as_batch
 from nearvote.images import choose_recipe
 from nearvote.index.building import Plan, build_shard, count_of, finish, plan_build
+from nearvote.index.index import Index
 from nearvote.index.intake import Intake
 from nearvote.index.options import BuildOptions, Options
 from nearvote.index.storage.files import file_errors, scratch_file
@@ -66,6 +67,11 @@ def build_stored(
     `images` may be memory-mapped, a list of files, or any chunked array that has a `shape` and takes slices.
     """
     budget = thread_count(threads)
+    if options.get("shards") in (None, 1) and isinstance(images, np.ndarray):  # a spill would save no memory
+        check_destination(path, force)
+        index = Index.build(images, labels, names=names, threads=budget, **options)
+        index.save(path, force=force)
+        return index.info()
     return build_with(
         lambda jobs: (job.run(budget) for job in jobs), path, images, labels, names, force, budget, options
     )

@@ -1,0 +1,178 @@
+"""A real cluster on this machine: a head without CPUs, and two nodes that hold the shards."""
+
+import os
+import signal
+import threading
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pytest
+
+from nearvote.cluster import build_on_ray, open_on_ray
+from nearvote.cluster.connection import private_ray
+from nearvote.contract import DamagedIndexError, InvalidInputError, UnavailableError, UnsupportedError
+from nearvote.index import Index
+from tests import oracle
+from tests.cluster.sealed.waiting import wait_until
+
+# Ray leaves files and processes for the garbage collector.
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+
+RNG = np.random.default_rng(0)
+IMAGES = RNG.integers(2, size=(301, 3, 4), dtype=np.uint8) * 255  # few distinct distances, so ties everywhere
+QUERIES = RNG.integers(2, size=(40, 3, 4), dtype=np.uint8) * 255
+LABELS = RNG.choice(["a", "b", "c"], 301)
+WHOLE = Index.build(IMAGES, LABELS, kind="sieve", threads=1)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with private_ray():
+        import ray
+        from ray.cluster_utils import Cluster
+
+        # Ray's defaults take half a minute to call a node dead.
+        impatient = {
+            "health_check_initial_delay_ms": 0,
+            "health_check_period_ms": 500,
+            "health_check_failure_threshold": 4,
+        }
+        cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False, "_system_config": impatient})
+        for _ in range(2):
+            cluster.add_node(num_cpus=1)
+    yield cluster
+    ray.shutdown()
+    cluster.shutdown()
+
+
+@pytest.fixture(scope="module")
+def folder(cluster, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("index")
+    build_on_ray(folder, cluster.address, IMAGES, LABELS, names=range(301), shards=2, kind="sieve")
+    return folder
+
+
+def actors(index):
+    """For each shard, the process and node of each replica."""
+    import ray
+
+    def where(_):
+        return os.getpid(), ray.get_runtime_context().get_node_id()
+
+    shards = index._contents.searcher._replicas
+    return [[ray.get(replica.actor.__ray_call__.remote(where)) for replica in copies] for copies in shards]
+
+
+def kill_node(cluster, node_id):
+    cluster.remove_node(next(node for node in cluster.worker_nodes if node.node_id == node_id), allow_graceful=False)
+
+
+def all_up(index):
+    return all(replica.up for replica in index._contents.searcher._all)
+
+
+@contextmanager
+def under_load(index):
+    """Two threads classify without pause. Yields the outcomes so far: "right", "wrong", "refused" or an error."""
+    expected, outcomes, stop = WHOLE.classify(QUERIES, 9), [], threading.Event()
+
+    def call():
+        while not stop.wait(0.01):
+            try:
+                votes = index.classify(QUERIES, 9)
+                same = (votes.neighbors.ids == expected.neighbors.ids).all() and (votes.labels == expected.labels).all()
+                outcomes.append("right" if same else "wrong")
+            except UnavailableError:
+                outcomes.append("refused")
+            except Exception as error:
+                outcomes.append(error)
+
+    threads = [threading.Thread(target=call, daemon=True) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    try:
+        wait_for_answers(outcomes)
+        yield outcomes
+    finally:
+        stop.set()
+    for thread in threads:
+        thread.join(30)
+        assert not thread.is_alive(), "a call hangs"
+
+
+def wait_for_answers(outcomes):
+    start = len(outcomes)
+    wait_until(lambda: outcomes[start:][-20:] == ["right"] * 20)
+
+
+@pytest.fixture(scope="module")
+def index(cluster, folder):
+    with closing(open_on_ray(folder, cluster.address)) as index:
+        yield index
+
+
+@pytest.mark.parametrize("k", [1, 9, 151, 301])
+def test_answers_equal_the_unsharded_ones(index, k):
+    ids, distances = oracle.nearest(IMAGES, QUERIES, k, "l2")
+    votes = index.classify(QUERIES, k)
+    np.testing.assert_array_equal(votes.neighbors.ids, ids)
+    np.testing.assert_array_equal(votes.neighbors.distances, distances)
+    np.testing.assert_array_equal(votes.neighbors.names, ids.astype(str))
+    np.testing.assert_array_equal(votes.probabilities, WHOLE.classify(QUERIES, k).probabilities)
+
+
+def test_it_is_an_index_like_any_other(index, folder):
+    assert index.info() == Index.open(folder).info()
+    assert len({node for ((_, node),) in actors(index)}) == 2
+    many = np.tile(QUERIES, (60, 1, 1)) * 0.9  # large enough to travel through Ray's object store
+    np.testing.assert_array_equal(index.search(many).ids, WHOLE.search(many).ids)
+    np.testing.assert_array_equal(index.images_of([300, 0, 150]), IMAGES[[300, 0, 150]])
+    assert index.search(QUERIES[0], recall=0.9).ids.shape == (1, 5)
+    with pytest.raises(InvalidInputError, match="row 0"):
+        index.search_vectors(np.full((1, 12), np.nan), index.resolve())
+    assert index.healthy()
+    for change in (lambda: index.add(QUERIES, LABELS[:40]), lambda: index.save(folder / "copy")):
+        with pytest.raises(UnsupportedError):
+            change()
+
+
+def test_with_one_replica_service_returns_by_itself(cluster, index):
+    (pid, _), (_, node) = (copies[0] for copies in actors(index))
+    with under_load(index) as outcomes:
+        for kill in (lambda: os.kill(pid, signal.SIGKILL), lambda: kill_node(cluster, node)):
+            kill()
+            wait_until(lambda: not index.healthy())
+            wait_until(index.healthy)
+            wait_for_answers(outcomes)
+    assert set(outcomes) == {"right", "refused"}
+    index.close()
+    assert not index.healthy()
+    with pytest.raises(UnavailableError, match="closed"):
+        index.search(QUERIES)
+    cluster.add_node(num_cpus=1)
+
+
+def test_with_two_replicas_no_call_fails(cluster, folder):
+    with closing(open_on_ray(folder, cluster.address, replicas=2)) as index, under_load(index) as outcomes:
+        os.kill(actors(index)[0][0][0], signal.SIGKILL)
+        wait_until(lambda: not all_up(index))
+        wait_until(lambda: all_up(index))
+        assert [len({node for _, node in copies}) for copies in actors(index)] == [2, 2]
+
+        kill_node(cluster, actors(index)[0][1][1])
+        wait_until(lambda: not all_up(index))
+        wait_for_answers(outcomes)
+        assert index.healthy()
+
+        cluster.add_node(num_cpus=1)
+        wait_until(lambda: all_up(index))
+        assert [len({node for _, node in copies}) for copies in actors(index)] == [2, 2]
+    assert set(outcomes) == {"right"}
+
+
+def test_a_damaged_shard_is_named(cluster, tmp_path):
+    WHOLE.save(tmp_path)
+    path = next(tmp_path.glob("*shard0-references*"))
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(DamagedIndexError, match=path.name):
+        open_on_ray(tmp_path, cluster.address)
