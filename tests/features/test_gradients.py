@@ -39,7 +39,7 @@ def described(image):
     def pool(planes):
         return np.einsum("ay,bx,yxp->pba", windows(height), windows(width), planes, optimize=True)
 
-    votes = pool(np.abs(slope) * np.maximum(1 - np.abs(away), 0))
+    votes = pool(np.abs(slope) ** 2 / (np.abs(slope) + 16) * np.maximum(1 - np.abs(away), 0))
     energy, roots = votes.sum(axis=0), np.sqrt(votes)
     shapes = (roots - 0.6 * roots.mean(axis=0)) / (energy + 0.1 * energy.mean() + 1e-6) ** 0.25
     parts = [64 + 24 * shapes / (np.sqrt(np.mean(shapes**2)) + 1e-6)]

@@ -14,6 +14,7 @@ from nearvote.runtime.jit import kernel, subroutine
 ORIENTATIONS = 12  # over the full circle: dark-to-light differs from light-to-dark
 
 # These were chosen by hold-out accuracy on the training images of MNIST, Fashion-MNIST and CIFAR-10 together.
+_FAINT_SLOPE = np.float32(16)  # gradients shorter than this are damped, since noise and JPEG make them too
 _FAINT_CELL = np.float32(0.1)  # of the mean cell's energy; keeps blank cells from being amplified into noise
 _EVEN_SHARE = np.float32(0.6)  # of a cell's mean vote, removed because clutter votes for all orientations alike
 _RED_GREEN, _YELLOW_BLUE = np.float32(0.35), np.float32(0.2)
@@ -131,7 +132,7 @@ def _moments(planes: Array, height: int, width: int) -> tuple[float, float, floa
             line = inside[y * (width + 2) :]
             line_mass = line_x = np.int32(0)
             for x in range(width):
-                ink = np.int32(abs(line[x] - paper))
+                ink = np.int32((line[x] - paper) * (line[x] - paper))  # squared, so that the paper's grain weighs little
                 line_mass = np.int32(line_mass + ink)
                 line_x = np.int32(line_x + ink * np.int32(x))
             mass += int(line_mass)
@@ -177,7 +178,7 @@ def _steepest_slopes(planes: Array, stride: int, slopes: Array) -> None:
 
 @subroutine
 def _vote_for_orientations(slopes: Array, ballots: Array, amounts: Array) -> None:
-    """Share each gradient's length between the two orientations that its angle lies between."""
+    """Share each gradient's damped length between the two orientations that its angle lies between."""
     along_x, along_y, steepness = slopes[0], slopes[1], slopes[2]
     before, after, to_before, to_after = ballots[0], ballots[1], amounts[0], amounts[1]
     turn, half, quarter = np.float32(ORIENTATIONS), np.float32(ORIENTATIONS / 2), np.float32(ORIENTATIONS / 4)
@@ -191,7 +192,7 @@ def _vote_for_orientations(slopes: Array, ballots: Array, amounts: Array) -> Non
         angle = half - angle if dx < 0 else angle
         angle = turn - angle if dy < 0 else angle
         slot = np.int32(min(angle, turn - np.float32(1)))
-        length = np.sqrt(steepness[at])
+        length = steepness[at] / (np.sqrt(steepness[at]) + _FAINT_SLOPE)
         later = length * (angle - np.float32(slot))
         before[at] = slot
         after[at] = 0 if slot == ORIENTATIONS - 1 else slot + 1
