@@ -127,6 +127,7 @@ def test_what_the_csv_module_writes_comes_back(tmp_path, labels, delimiter, quot
         ("x;y;label\n0,5;1;a\n-2,25;3;b\n", {}, [[0.5, 1], [-2.25, 3]], "ab", None),
         ("id,x,y,species\n1,0.5,1,a\n2,2,3,b\n", {}, [[0.5, 1], [2, 3]], "ab", None),
         ("id,x,y,label\n1,0.5,1,a\n2,2,3,b\n", {"name_column": "ID"}, [[0.5, 1], [2, 3]], "ab", ["1", "2"]),
+        ("class_id,x,y,class\n0,0.5,1,a\n1,2,3,b\n", {}, [[0.5, 1], [2, 3]], "ab", None),
         ("name,x,y,label\nu,0.5,1,a\nv,2,3,b\n", {}, [[0.5, 1], [2, 3]], "ab", ["u", "v"]),
         ("u,a,0.5,1\nv,b,2,3\n", {"name_column": 0, "label_column": "1"}, [[0.5, 1], [2, 3]], "ab", ["u", "v"]),
         ("7,0.5,8\n9,2,3\n", {"label_column": -1}, [[7, 0.5], [9, 2]], [8, 3], None),

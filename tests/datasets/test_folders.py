@@ -1,6 +1,8 @@
 """Class folders, and finding the one data set under a path."""
 
 import logging
+import os
+import sys
 import unicodedata
 
 import numpy as np
@@ -29,6 +31,13 @@ def test_a_folder_for_each_class_without_the_junk(tmp_path, caplog):
     assert find_pictures([tmp_path / "cat", tmp_path / JUNK[0]]) == [tmp_path / name for name in (*names[:2], JUNK[0])]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_utf_8_become_text(tmp_path):
+    write_pictures(tmp_path, os.fsdecode(b"caf\xe9/\xff.png"))
+    found = load(tmp_path)
+    assert (found.labels[0], found.names[0]) == (r"caf\xe9", r"caf\xe9/\xff.png")
+
+
 def test_what_is_left_out_is_reported(tmp_path, caplog):
     write_pictures(tmp_path, "cat/1.png", "dog/1.png", "loose.png", "dog/download")
     assert len(load(tmp_path)) == 2
@@ -48,9 +57,7 @@ def test_what_is_left_out_is_reported(tmp_path, caplog):
 def test_splits_above_the_classes(tmp_path, train, val, test):
     names = [f"{train}/cat/1.png", f"{train}/dog/1.png", f"{val}/cat/1.png", f"{test}/dog/1.png"]
     images = write_pictures(tmp_path, *names)
-    write(tmp_path / "class_dict.csv", "class,count\ncat,1\n")
-    if "data" in train:
-        (tmp_path / "class_dict.csv").unlink()
+    write(tmp_path / ("data" if "data" in train else "") / "class_dict.csv", "class,count\ncat,1\n")
     assert splits(tmp_path) == ("train", "val", "test")
     check(load(tmp_path), images[:2], ["cat", "dog"])
     check(load(tmp_path, "val"), images[2:3], ["cat"])

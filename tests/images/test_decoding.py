@@ -258,6 +258,11 @@ def test_a_picture_past_the_limit_is_refused_from_its_header():
             call(bomb)
 
 
+def test_a_thin_picture_is_bounded_too():
+    with pytest.raises(LimitError, match="a side"):
+        count_pixels(png(1, 200_000_000, 8, 0, []))
+
+
 def test_a_200_megapixel_photo_is_within_the_limit():
     assert count_pixels(png(16_320, 12_240, 8, 0, [])) == 16_320 * 12_240
 

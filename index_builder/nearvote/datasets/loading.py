@@ -34,7 +34,7 @@ class Dataset:
     labels: Array
     """(n,) int64 or str."""
     names: Array | None = None
-    """(n,) str, all different: paths from the data set's folder, or the source's own names. None if it has none."""
+    """(n,) objects of type str, all different: paths from the data set's folder, or the source's own names. None if it has none."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -112,6 +112,8 @@ def load_sample(split: str = "train") -> Dataset:
 def _discover(source: str | os.PathLike[str]) -> Source:
     from nearvote.datasets.discovery import discover  # the readers load on first use
 
+    if not isinstance(source, str | os.PathLike):
+        raise InvalidInputError(f"A source is a path or a data set's name, not a {type(source).__name__}.")
     return discover(source)
 
 
@@ -157,7 +159,7 @@ def _unique(names: Array, source: object) -> Array:
     if len(set(listed)) < len(listed):
         name, count = Counter(listed).most_common(1)[0]
         raise DatasetError(f"{source} has the name {name!r} {count:,} times. Each image needs a name of its own.")
-    return names
+    return names.astype(object, copy=False)
 
 
 def _arranged(images: Array, shape: tuple[int, ...] | None) -> Array:

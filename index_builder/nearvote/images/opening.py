@@ -10,7 +10,7 @@ from PIL.ImageFile import ImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
 from nearvote.contract import InvalidInputError, LimitError, Picture
-from nearvote.images.limits import MAX_PIXELS
+from nearvote.images.limits import MAX_LENGTH, MAX_PIXELS
 from nearvote.images.recipe import Shape
 
 # Only these parsers ever see users' bytes. Calling them directly also puts our pixel limit in the place of
@@ -54,8 +54,9 @@ def _parse(file: IO[bytes]) -> ImageFile:
 
 
 def _within_limit(image: Image.Image) -> Image.Image:
-    if image.width * image.height > MAX_PIXELS:
-        raise LimitError(f"{image.height:,}x{image.width:,} pixels, past the limit of {MAX_PIXELS:,}")
+    width, height = image.size
+    if width * height > MAX_PIXELS or max(width, height) > MAX_LENGTH:
+        raise LimitError(f"{height:,}x{width:,} pixels, past the limit of {MAX_PIXELS:,}, or {MAX_LENGTH:,} a side")
     return image
 
 

@@ -1,6 +1,7 @@
 """A folder of pictures for each class. `discovery` decides when folders are classes, and when data sets or splits."""
 
 import logging
+import os
 from functools import partial
 from pathlib import Path
 
@@ -30,7 +31,17 @@ def _open(folder: Path, root: Path, _: Options) -> Split:
         sizes.append(len(names) - before)
     _left_out([prefix + name for name in loose if is_picture(name)], "in no class folder")
     _left_out(others, "not named as a picture")
-    return Split(np.repeat(classes, sizes), partial(pictures_at, root, names), np.array(names), from_text=True)
+    return Split(
+        np.repeat(_as_text(classes), sizes),
+        partial(pictures_at, root, names),
+        np.array(_as_text(names), object),
+        from_text=True,
+    )
+
+
+def _as_text(names: list[str]) -> list[str]:
+    """Bytes of a file's name that are not UTF-8 become escapes, so that the name can be stored and sent."""
+    return [name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace") for name in names]
 
 
 def _left_out(names: list[str], why: str) -> None:

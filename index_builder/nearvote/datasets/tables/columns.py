@@ -23,7 +23,6 @@ _LABEL_HEADERS = (
 )
 _NAME_HEADERS = {"name", "id", "file", "filename", "path", "filepath", "image", "imageid", "imagename", "imgid", "uid"}
 _COUNTER_HEADERS = {"", "index", "idx", "row", "unnamed0", "indexlevel0"}  # as data frames write their index
-_PLAIN = ("number", "text")
 _FEWEST_NUMBERED = 8
 _DIGITS = re.compile(r"\d+")
 
@@ -66,26 +65,40 @@ def assign_roles(
     free = [column for column in columns if column not in taken]
     label = label or _label_by_header(path, free)
     ids = [column for column in free if column is not label and _key(column.header) in _NAME_HEADERS]
-    aside = {label, *ids, *(column for column in free if _key(column.header) in _COUNTER_HEADERS)}
-    free = [column for column in free if column not in aside or (column.kind not in _PLAIN and column is not label)]
+    free = [column for column in free if column is not label and not _is_bookkeeping(column)]
     content = [vector] if vector else _content(path, free, series)
-    if content == [column for column in free if column.kind == "number"][: 0 if label else 1] and (name or ids):
-        content = [(name or ids[0])._replace(kind="path")]  # only ids and labels: the ids name files
-    elif name and name.kind == "path" and not (vector or series) and all(one.kind == "number" for one in content):
-        content = [name]
+    if not (vector or series):
+        content = _names_as_paths(content, name or next(iter(ids), None), has_label=bool(label))
     if not content:
         raise DatasetError(f"{path} has no column of pixels, vectors or picture paths among {_list(columns)}.")
     if not label:
         label = _label_by_values(path, free, content, numbers)
         content = [column for column in content if column is not label]
-    # Numeric ids start again in every file and look like an index's own, so they are names only if asked for.
-    names = [column for column in (*free, *ids) if column.kind == "path" or (column in ids and column.kind == "text")]
-    used = {label, name, *names, *content}
-    if unused := [column for column in free if column not in used]:
-        _log.info("%s: not using %s.", path.name, _list(unused))
-    if content[0].kind == "path":
-        return Roles(label, name if name and name.position != content[0].position else None, content)
-    return Roles(label, name or next(iter(names), None), content)
+        _log.info("%s: taking the labels from %s.", path.name, label)
+    if not name and content[0].kind != "path":
+        # Numeric ids start again in every file and look like an index's own, so they are names only if asked for.
+        guesses = [one for one in free if one.kind == "path"] + [one for one in ids if one.kind == "text"]
+        name = next(iter(guesses), None)
+    used = {column.position for column in (label, name, *content) if column}
+    if unused := [one for one in columns if one.position not in used and _key(one.header) not in _COUNTER_HEADERS]:
+        could_be_values = content[0].kind == "number" and not set(unused) <= set(ids)
+        _log.log(logging.WARNING if could_be_values else logging.INFO, "%s: not using %s.", path.name, _list(unused))
+    return Roles(label, name if name and name.position != content[0].position else None, content)
+
+
+def _is_bookkeeping(column: Column) -> bool:
+    """Whether it is an id, a row number or a second form of the label, none of which may become a coordinate."""
+    key = _key(column.header)
+    known = key in _NAME_HEADERS or key in _COUNTER_HEADERS or is_label_header(column.header or "")
+    return known and column.kind in ("number", "text")
+
+
+def _names_as_paths(content: list[Column], name: Column | None, has_label: bool) -> list[Column]:
+    """The names are the pictures' paths if they look so, or if the table has nothing but them and its labels."""
+    only_numbers = all(column.kind == "number" for column in content)
+    if name and only_numbers and (name.kind == "path" or len(content) <= (0 if has_label else 1)):
+        return [name._replace(kind="path")]
+    return content
 
 
 def _key(header: str | None) -> str | None:

@@ -56,7 +56,7 @@ def open_table(
     if listed:
         paths = locate(table.path, cells[-1].astype(str).tolist())
         return Split(
-            labels, partial(pictures_at, table.path.parent, paths), np.array(paths) if names is None else names
+            labels, partial(pictures_at, table.path.parent, paths), np.array(paths, object) if names is None else names
         )
     return Split(labels, partial(take, _as_bytes_if_pixels(values)), names)
 

@@ -63,7 +63,7 @@ class _Shards:
         if types.is_struct(kind) and kind.get_field_index("path") >= 0:
             paths = self._read([f"{header}.path"]).flatten().column(0).to_pylist()
         if names is None and all(paths) and len(set(paths)) == len(paths):
-            names = np.array(paths)
+            names = np.array(paths, object)
         return Split(labels, partial(self._fetch, f"{header}.bytes" if types.is_struct(kind) else header, paths), names)
 
     def _fetch(self, column: str, paths: list[str | None], rows: Array) -> Chunks:
