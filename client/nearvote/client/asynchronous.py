@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
-from typing import Self, Unpack
+from contextlib import suppress
+from typing import Any, Self, Unpack
 
 import grpc
 
@@ -86,30 +87,42 @@ class AsyncClient(BaseClient):
         description: pb.DescribeResponse,
         seconds: float | None,
     ) -> AsyncIterator[Result]:
-        mishaps: list[Exception] = []
-
         async def requests() -> AsyncIterator[wire.Request]:
-            try:
-                async for queries in batches if isinstance(batches, AsyncIterable) else _each(batches):
-                    batch = as_batch(queries)
-                    parts = exchange.split(batch, description)
-                    reads_files = isinstance(batch, list)
-                    while part := await asyncio.to_thread(next, parts, None) if reads_files else next(parts, None):
-                        yield part
-            except Exception as error:  # gRPC would log it and cancel the call; the caller should get it
-                mishaps.append(error)
+            async for queries in batches if isinstance(batches, AsyncIterable) else _each(batches):
+                batch = as_batch(queries)
+                parts, reads_files = exchange.split(batch, description), isinstance(batch, list)
+                while part := await asyncio.to_thread(next, parts, None) if reads_files else next(parts, None):
+                    yield part
 
-        call = self._call(f"{exchange.method}Stream", requests(), seconds)
+        call = self._call(f"{exchange.method}Stream", None, seconds)
+        sending = asyncio.create_task(_send(call, requests()))
         try:
             async for reply in call:
                 for result in exchange.receive(reply):
                     yield result
+            if mishap := await sending:
+                raise mishap
         except grpc.RpcError as failure:
             raise self._error(failure, exchange) from None
         finally:
+            sending.cancel()
             call.cancel()
-        if mishaps:
-            raise mishaps[0]
+
+
+async def _send(call: Any, requests: AsyncIterator[wire.Request]) -> Exception | None:
+    """Write the requests until they end or fail. The error is returned, to be raised after the replies before it."""
+    try:
+        await call.wait_for_connection()
+        async for request in requests:
+            # Not `call.write`: when that meets a call that the server has just ended, it replaces the server's
+            # status with INTERNAL, and the caller never learns the cause.
+            await call._cython_call.send_serialized_message(request.SerializeToString())
+    except Exception as error:
+        return error
+    finally:
+        with suppress(grpc.aio.InternalError):
+            await call.done_writing()
+    return None
 
 
 async def _each(batches: Iterable[Queries]) -> AsyncIterator[Queries]:

@@ -1,7 +1,7 @@
 """What the blocking and the asynchronous client share."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _SECONDS_A_QUERY = 0.25  # enough for an encoder on a busy CPU
 class BaseClient:
     """A channel to one server, and the index that calls go to."""
 
-    _grpc: ClassVar[Any]
+    _grpc: Any
 
     def __init__(
         self,

@@ -87,7 +87,7 @@ class Exchange(Generic[Result]):
         if isinstance(batch, list):
             yield from self._picture_requests(batch, min(most_rows, _PART_PICTURES), limits.message_bytes)
             return
-        rows = as_rows(batch, (tuple(index.shape),))
+        rows = as_rows(batch, (tuple(index.shape), tuple(index.given_shape)))
         if rows is None or len(rows) <= 1:
             if batch.nbytes > limits.message_bytes - _ENVELOPE_BYTES:
                 raise InvalidInputError(

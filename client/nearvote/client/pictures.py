@@ -47,7 +47,7 @@ def _lossless(image: "Image", most_bytes: int) -> bytes:
     image = image.copy()  # saving writes to the object, and the caller may share it between threads
     exif = Exif()
     with suppress(Exception):  # metadata that can't be parsed counts as none
-        if (orientation := image.getexif().get(_ORIENTATION)) in range(2, 9):
+        if (orientation := image.getexif().get(_ORIENTATION, 1)) in range(2, 9):
             exif[_ORIENTATION] = int(orientation)
     if image.mode not in _PNG_MODES | _TIFF_MODES:
         colours = "L" if image.mode == "La" else "RGB"

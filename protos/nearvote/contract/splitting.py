@@ -23,8 +23,9 @@ def as_rows(array: Array, shapes: tuple[Shape, ...]) -> Array | None:
 
 @lru_cache(maxsize=256)
 def _is_query(sides: Shape, shapes: tuple[Shape, ...]) -> bool:
-    """Whether these could be a query's axes, in any order or flattened. The index itself judges the layout."""
-    return any(_long(sides) in (_long(shape), [math.prod(shape)]) for shape in shapes)
+    """Whether these could be a query's axes, in any order or, if grey, flattened. The index judges the layout."""
+    flattened = tuple((math.prod(shape),) for shape in shapes if len(shape) == 2)
+    return _long(sides) in map(_long, shapes + flattened)
 
 
 def _long(sides: Shape) -> list[int]:

@@ -477,6 +477,9 @@ class Labels(_message.Message):
 
     INTEGERS_FIELD_NUMBER: _builtins.int
     STRINGS_FIELD_NUMBER: _builtins.int
+    ARE_STRINGS_FIELD_NUMBER: _builtins.int
+    are_strings: _builtins.bool
+    """Whether they are strings."""
     @_builtins.property
     def integers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The labels, if they are integers."""
@@ -490,10 +493,11 @@ class Labels(_message.Message):
         *,
         integers: _abc.Iterable[_builtins.int] | None = ...,
         strings: _abc.Iterable[_builtins.str] | None = ...,
+        are_strings: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["integers", b"integers", "strings", b"strings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["are_strings", b"are_strings", "integers", b"integers", "strings", b"strings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -546,8 +550,11 @@ class Neighbors(_message.Message):
     DISTANCES_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     NAMES_FIELD_NUMBER: _builtins.int
+    HAS_NAMES_FIELD_NUMBER: _builtins.int
     k: _builtins.int
     """The number of neighbours of each query."""
+    has_names: _builtins.bool
+    """Whether the index has names at all. If not, `names` is empty."""
     @_builtins.property
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The references' ids, which are never reused."""
@@ -562,7 +569,7 @@ class Neighbors(_message.Message):
 
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The references' names. Empty where the index has none."""
+        """The references' names, with "" for a reference that has none."""
 
     def __init__(
         self,
@@ -572,10 +579,11 @@ class Neighbors(_message.Message):
         distances: _abc.Iterable[_builtins.float] | None = ...,
         labels: Global___Labels | None = ...,
         names: _abc.Iterable[_builtins.str] | None = ...,
+        has_names: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["distances", b"distances", "ids", b"ids", "k", b"k", "labels", b"labels", "names", b"names"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["distances", b"distances", "has_names", b"has_names", "ids", b"ids", "k", b"k", "labels", b"labels", "names", b"names"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -31,7 +31,7 @@ class Served:
     def __init__(self, name: str, index: Index, is_in_memory: bool) -> None:
         index.warm()
         self.name, self.index, self.info = name, index, index.info()
-        self.shapes = (self.info.shape,)
+        self.shapes = (self.info.shape, self.info.given_shape)
         self.is_in_memory = is_in_memory  # so that a search never waits for a disk or a network
 
     @cached_property

@@ -21,9 +21,6 @@ _REPLY_BYTES_A_NEIGHBOR = 32
 class Job:
     """One request's work. Jobs with equal keys can share a batch."""
 
-    __slots__ = ("answer", "arrived", "count", "key", "options", "queries", "replies", "rows", "served", "size")
-    __slots__ += ("suffix", "taken", "votes")
-
     def __init__(self, served: Served, request: wire.Request, message_bytes: int) -> None:
         self.served = served
         self.votes = isinstance(request, pb.ClassifyRequest)

@@ -111,12 +111,15 @@ async def _serving(indexes: Mapping[str, Source], options: ServerOptions) -> Asy
         await catalog.load()
         service.loaded.set()
         await _report(status, is_ready=True)
-        for watch in (catalog.follow(), _follow_health(catalog, status)):
-            stack.callback(asyncio.create_task(watch).cancel)
+        watches = [asyncio.create_task(watch) for watch in (catalog.follow(), _follow_health(catalog, status))]
         names = list(catalog.served)
         log(logging.INFO, "ready", f"Serving {', '.join(names)} on {server.address}.", indexes=names, **_ports(server))
-        yield server
-        await status.enter_graceful_shutdown()
+        try:
+            yield server
+        finally:
+            for watch in watches:
+                watch.cancel()
+        await _report(status, is_ready=False)
         await _drain(service, options.drain_seconds)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import deque
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import grpc
 from google.protobuf.message import DecodeError, Message
@@ -18,6 +18,7 @@ from nearvote.server.scheduler import Scheduler
 from nearvote.v1 import classifier_pb2 as pb
 
 Request = TypeVar("Request", bound=Message)
+Failure: TypeAlias = tuple[Any, ...]  # the arguments of `context.abort`
 
 # How far a stream is read ahead of its replies. Beyond that, gRPC's flow control holds the caller back.
 _AHEAD_REQUESTS = 64
@@ -36,10 +37,11 @@ class Service:
     def handlers(self) -> dict[str, Any]:
         """The methods, by name."""
         calls = self._metrics.calls.labels
-        handlers = {"Describe": grpc.unary_unary_rpc_method_handler(partial(self._describe, calls("Describe")))}
+        handlers: dict[str, Any] = {}
+        handlers["Describe"] = grpc.unary_unary_rpc_method_handler(partial(self._describe, calls("Describe")))
         for name, kind in (("Classify", pb.ClassifyRequest), ("Search", pb.SearchRequest)):
             streaming = f"{name}Stream"
-            handlers[name] = grpc.unary_unary_rpc_method_handler(partial(self._answer, kind, calls(name)))
+            handlers[name] = grpc.unary_unary_rpc_method_handler(partial(self._unary, kind, calls(name)))
             handlers[streaming] = grpc.stream_stream_rpc_method_handler(partial(self._stream, kind, calls(streaming)))
         return handlers
 
@@ -60,44 +62,46 @@ class Service:
             failure = self._failure(error, is_request_fault=True)
         return await context.abort(*failure)
 
-    async def _answer(self, kind: type[wire.Request], calls: Any, message: bytes, context: Any) -> Any:
+    async def _unary(self, kind: type[wire.Request], calls: Any, message: bytes, context: Any) -> Any:
         calls.inc()
+        outcome = await self._answer(kind, message)
+        del message  # aborting leaves this frame in a reference cycle, which under overload would pile requests up
+        return outcome if isinstance(outcome, bytes) else await context.abort(*outcome)
+
+    async def _answer(self, kind: type[wire.Request], message: bytes) -> bytes | Failure:
+        if not self.loaded.is_set():
+            await self.loaded.wait()
         try:
-            if not self.loaded.is_set():
-                await self.loaded.wait()
             self.check_open()
             request = _parse(kind, message)
             job = Job(self.catalog.find(request.index), request, len(message))
             del request  # a second copy of the pixels
             self.scheduler.submit(job)
         except Exception as error:
-            failure = self._failure(error, is_request_fault=True)
-        else:
-            try:
-                outcome = await job.answer
-            finally:  # gRPC cancels this task when the call is cancelled or expires
-                self.scheduler.release(job)
-            if isinstance(outcome, bytes):
-                return outcome
-            failure = self._failure(outcome)
-        return await context.abort(*failure)
+            return self._failure(error, is_request_fault=True)
+        try:
+            outcome = await job.answer
+        finally:  # gRPC cancels this task when the call is cancelled or expires
+            self.scheduler.release(job)
+        return outcome if isinstance(outcome, bytes) else self._failure(outcome)
 
     async def _stream(self, kind: type[wire.Request], calls: Any, _: object, context: Any) -> None:
+        if failure := await self._relay(kind, calls, context):
+            await context.abort(*failure)
+
+    async def _relay(self, kind: type[wire.Request], calls: Any, context: Any) -> Failure | None:
         await self.loaded.wait()
         stream = _Stream(self, context)
         reader = asyncio.create_task(stream.read(kind, calls))
         try:
-            error = await stream.write()
-            failure = self._failure(error) if error else None
-            if failure is None and (error := await reader):
-                failure = self._failure(error, is_request_fault=True)
+            if error := await stream.write():
+                return self._failure(error)
+            return self._failure(error, is_request_fault=True) if (error := await reader) else None
         finally:
             reader.cancel()
             stream.close()
-        if failure:
-            await context.abort(*failure)
 
-    def _failure(self, error: Exception, *, is_request_fault: bool = False) -> tuple[Any, ...]:
+    def _failure(self, error: Exception, *, is_request_fault: bool = False) -> Failure:
         """The status for an error. Only one that speaks of the request keeps its text: others may hold paths."""
         if not isinstance(error, NearvoteError):
             log(logging.ERROR, "call_failed", f"A call failed: {error!r}", exc_info=error, reason=NearvoteError.reason)
@@ -129,6 +133,8 @@ class _Stream:
                 del message
                 while len(self._jobs) >= _AHEAD_REQUESTS or self._bytes >= _AHEAD_BYTES:
                     await _next(self._written)
+        except NearvoteError as error:
+            return error.with_traceback(None)  # which would keep the refused request alive
         except Exception as error:
             return error
         finally:

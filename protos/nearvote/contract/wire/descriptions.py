@@ -1,6 +1,7 @@
 """Descriptions of indexes and limits on the wire."""
 
 from dataclasses import asdict, fields
+from typing import Any
 
 from nearvote.contract.limits import Limits
 from nearvote.contract.results import IndexInfo
@@ -9,7 +10,7 @@ from nearvote.contract.wire.requests import decode_options, encode_options
 from nearvote.v1 import classifier_pb2 as pb
 
 _DEFAULTS = ("k", "weights", "ties", "balance", "recall", "max_distance")
-_TUPLES = ("class_sizes", "shape")
+_TUPLES = ("class_sizes", "shape", "given_shape")
 _SCALARS = ("version", "count", "metric", "kind", "normalize", "features", "shards", "size_bytes")
 
 
@@ -17,7 +18,7 @@ def encode_info(name: str, info: IndexInfo) -> pb.IndexInfo:
     """Describe the index that is served as `name`."""
     return pb.IndexInfo(
         name=name,
-        classes=pb.Labels(**encode_labels(list(info.classes))),
+        classes=pb.Labels(**encode_labels(list(info.classes), isinstance(info.classes[0], str))),
         defaults=encode_options({option: getattr(info, option) for option in _DEFAULTS}),
         **{field: getattr(info, field) for field in _SCALARS + _TUPLES},
     )
@@ -25,12 +26,10 @@ def encode_info(name: str, info: IndexInfo) -> pb.IndexInfo:
 
 def decode_info(message: pb.IndexInfo) -> IndexInfo:
     """The description as the index itself gives it."""
-    return IndexInfo(
-        classes=tuple(decode_labels(message.classes).tolist()),
-        **{field: tuple(getattr(message, field)) for field in _TUPLES},
-        **{"max_distance": None, **decode_options(message.defaults)},
-        **{field: getattr(message, field) for field in _SCALARS},
-    )
+    values: dict[str, Any] = {"max_distance": None, **decode_options(message.defaults)}
+    values |= {field: getattr(message, field) for field in _SCALARS}
+    values |= {field: tuple(getattr(message, field)) for field in _TUPLES}
+    return IndexInfo(classes=tuple(decode_labels(message.classes).tolist()), **values)
 
 
 def encode_limits(limits: Limits) -> pb.Limits:

@@ -14,16 +14,16 @@ from nearvote.contract.results import Array, Neighbors, Votes
 from nearvote.v1 import classifier_pb2 as pb
 
 
-def encode_labels(labels: list[Any]) -> dict[str, Any]:
+def encode_labels(labels: list[Any], are_strings: bool) -> dict[str, Any]:
     """The fields of a `Labels` message."""
-    return {"strings" if labels and isinstance(labels[0], str) else "integers": labels}
+    return {"strings": labels, "are_strings": True} if are_strings else {"integers": labels}
 
 
 def decode_labels(message: pb.Labels, dtype: np.dtype[Any] | None = None) -> Array:
     """Labels as an index holds them: int64, or numpy strings."""
-    if message.strings:
-        return np.array(message.strings[:], dtype)
-    return np.array(message.integers[:], np.int64 if dtype is None else dtype)
+    if message.are_strings:
+        return np.array(message.strings[:], np.str_ if dtype is None else dtype)
+    return np.array(message.integers[:], np.int64)
 
 
 def encode_neighbors(found: Neighbors, counts: list[int]) -> list[bytes]:
@@ -42,7 +42,7 @@ def decode_neighbors(reply: pb.SearchResponse | pb.ClassifyResponse, dtype: np.d
         np.array(found.ids[:], np.int64).reshape(shape),
         np.array(found.distances[:], np.float64).reshape(shape),
         decode_labels(found.labels, dtype).reshape(shape),
-        np.array(found.names[:], object).reshape(shape) if found.names else None,
+        np.array(found.names[:], object).reshape(shape) if found.has_names else None,
         reply.version,
     )
 
@@ -53,15 +53,15 @@ def encode_votes(votes: Votes, counts: list[int]) -> list[bytes]:
     voted, probabilities = votes.classes[columns].tolist(), votes.probabilities[rows, columns].tolist()
     voted_counts = np.bincount(rows).tolist()  # every query has a vote
     labels, known = votes.labels.tolist(), votes.known.tolist()
-    runs = _runs(counts)
+    runs, are_strings = _runs(counts), votes.classes.dtype.kind == "U"
     voted_runs = _runs(sum(voted_counts[run]) for run in runs)
     replies = []
     for run, voted_run, neighbors in zip(runs, voted_runs, _neighbor_fields(votes.neighbors, runs), strict=True):
         fields: dict[str, Any] = {
-            "labels": encode_labels(labels[run]),
+            "labels": encode_labels(labels[run], are_strings),
             "shares": {
                 "counts": voted_counts[run],
-                "labels": encode_labels(voted[voted_run]),
+                "labels": encode_labels(voted[voted_run], are_strings),
                 "probabilities": probabilities[voted_run],
             },
         }
@@ -72,7 +72,9 @@ def encode_votes(votes: Votes, counts: list[int]) -> list[bytes]:
 
 def encode_classes(classes: Array) -> bytes:
     """What to append to a `ClassifyResponse` so that it lists all classes."""
-    return pb.ClassifyResponse(classes=pb.Labels(**encode_labels(classes.tolist()))).SerializeToString()
+    return pb.ClassifyResponse(
+        classes=pb.Labels(**encode_labels(classes.tolist(), classes.dtype.kind == "U"))
+    ).SerializeToString()
 
 
 def decode_votes(reply: pb.ClassifyResponse, classes: Array) -> Votes:
@@ -100,6 +102,7 @@ def _neighbor_fields(found: Neighbors, runs: list[slice]) -> Iterator[Any]:
             "k": k,
             "ids": ids[own],
             "distances": distances[own],
-            "labels": encode_labels(labels[own]),
+            "labels": encode_labels(labels[own], found.labels.dtype.kind == "U"),
             "names": names[own],
+            "has_names": found.names is not None,
         }
