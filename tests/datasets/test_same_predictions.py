@@ -1,11 +1,15 @@
 """The format that images come in changes no answer."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from PIL import Image
 
+from nearvote.client import Client
 from nearvote.datasets import load, load_sample
 from nearvote.index import Index
+from nearvote.server import running
 from tests.datasets.writers import (
     as_text,
     encoded,
@@ -61,7 +65,9 @@ def test_a_references_own_file_finds_itself_by_name_at_distance_0(tmp_path):
     write(tmp_path / "b/alpha.webp", encoded(noise(50, 20, 4), "WEBP"))
     found = load(tmp_path)
     index = Index.build(found.images, found.labels, names=found.names)
-    for queries in ([tmp_path / name for name in found.names], [(tmp_path / n).read_bytes() for n in found.names]):
-        nearest = index.search(queries, k=1)
-        assert nearest.names[:, 0].tolist() == found.names.tolist()
-        assert not nearest.distances.any()
+    paths = [tmp_path / name for name in found.names]
+    with running({"own": index}) as server, Client(server.address) as client:
+        for classifier, queries in product((index, client), (paths, [path.read_bytes() for path in paths])):
+            nearest = classifier.search(queries, k=1)
+            assert nearest.names[:, 0].tolist() == found.names.tolist()
+            assert not nearest.distances.any()

@@ -1,8 +1,12 @@
-"""Listing folders, less what operating systems and tools leave in them."""
+"""The file system as readers see it: without what operating systems and tools leave in folders."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from io import BufferedReader
 from pathlib import Path
+from typing import cast
+
+from isal.igzip import IGzipFile
 
 from nearvote.contract import Array, NotFoundError
 from nearvote.datasets.source import Listing, reading
@@ -56,6 +60,13 @@ def walk(folder: str | Path, above: frozenset[tuple[int, int]] = frozenset()) ->
         yield from files
         for name in folders:
             yield from (f"{name}/{file}" for file in walk(f"{folder}/{name}", above | {identity}))
+
+
+def open_bytes(path: Path) -> BufferedReader:
+    """Open a file, through ISA-L if its name says that it is gzipped. That is about twice as fast as zlib."""
+    if path.suffix.lower() not in (".gz", ".tgz"):
+        return path.open("rb")
+    return cast(BufferedReader, IGzipFile(path))  # type: ignore[no-untyped-call]
 
 
 def pictures_at(folder: Path, names: Sequence[str], rows: Array) -> Chunks:

@@ -34,7 +34,7 @@ class Dataset:
     labels: Array
     """(n,) int64 or str."""
     names: Array | None = None
-    """(n,) objects of type str, all different: paths from the data set's folder, or the source's own names. None if it has none."""
+    """(n,) objects of type str, all different: paths, or the source's own names. None if it has none."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 SPLITS = ("train", "val", "test")
@@ -43,3 +43,8 @@ def by_split(paths: Iterable[Path]) -> list[dict[str, Path]]:
         split = split or "train"
         sets[path if split in sets[rest] else rest][split] = path
     return list(sets.values())
+
+
+def foremost(files: Mapping[str, Path]) -> Path:
+    """Of a data set's files by split, the one that stands for it in a message."""
+    return files[min(files, key=SPLITS.index)]

@@ -9,11 +9,11 @@ from pathlib import Path, PurePosixPath
 from typing import IO, TypeAlias
 
 import numpy as np
-from isal import igzip
 
 from nearvote.contract import Array, DatasetError
 from nearvote.datasets import labels as label_rules
 from nearvote.datasets.arrays import copy_rows, mapped, take
+from nearvote.datasets.files import open_bytes
 from nearvote.datasets.source import Listing, Options, Source, Split, reading
 from nearvote.datasets.unpickling import unpickle
 
@@ -56,7 +56,7 @@ def _in_folder(files: list[Path], wanted: Callable[[str], bool]) -> Iterator[tup
 
 
 def _in_archive(path: Path, wanted: Callable[[str], bool]) -> Iterator[tuple[str, IO[bytes]]]:
-    with igzip.IGzipFile(path) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+    with open_bytes(path) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
         for member in archive:
             name = PurePosixPath(member.name).name
             if member.isfile() and wanted(name) and (opened := archive.extractfile(member)):

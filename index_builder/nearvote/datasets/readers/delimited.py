@@ -5,7 +5,7 @@ and gives way to it at the first thing that is out of the ordinary.
 """
 
 import csv
-import gzip
+import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +18,8 @@ from typing import TextIO
 import numpy as np
 
 from nearvote.contract import Array, DatasetError
-from nearvote.datasets.naming import by_split
+from nearvote.datasets.files import open_bytes
+from nearvote.datasets.naming import by_split, foremost
 from nearvote.datasets.source import Listing, Options, Source, Split, reading
 from nearvote.datasets.tables.columns import Column
 from nearvote.datasets.tables.dialect import sniff
@@ -32,7 +33,7 @@ def find(listing: Listing) -> Iterator[Source]:
     """A `.txt` file counts only where it was asked for."""
     suffixes = (*_SUFFIXES, ".txt") if listing.files == [listing.path] else _SUFFIXES
     for files in by_split(file for file in listing.files if file.name.lower().removesuffix(".gz").endswith(suffixes)):
-        yield Source(max(files.values()), {split: partial(_open, file) for split, file in files.items()})
+        yield Source(foremost(files), {split: partial(_open, file) for split, file in files.items()})
 
 
 def lists_pictures(path: Path) -> bool:
@@ -65,9 +66,8 @@ class _Table:
 
     @contextmanager
     def _text(self) -> Iterator[TextIO]:
-        opener = gzip.open if self.path.suffix.lower() == ".gz" else open
         try:
-            with opener(self.path, "rt", encoding="utf-8-sig", newline="") as lines:
+            with io.TextIOWrapper(open_bytes(self.path), encoding="utf-8-sig", newline="") as lines:
                 yield lines
         except UnicodeDecodeError as error:
             raise DatasetError(f'{self.path} is not UTF-8 text. Save it again as "CSV UTF-8".') from error

@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from isal import igzip
 
 from nearvote.contract import Array, DatasetError
 from nearvote.datasets.arrays import mapped, take
-from nearvote.datasets.naming import name_and_split
+from nearvote.datasets.files import open_bytes
+from nearvote.datasets.naming import foremost, name_and_split
 from nearvote.datasets.source import Listing, Options, Source, Split, reading
 
 _NAME = re.compile(r"(.*)images[-.]idx\d-ubyte(\.gz)?")
@@ -28,7 +28,7 @@ def find(listing: Listing) -> Iterator[Source]:
             prefix, split = name_and_split(match[1])
             sets[prefix].setdefault(split or "train", file)
     for files in sets.values():
-        yield Source(max(files.values()), {split: partial(_open, file) for split, file in files.items()})
+        yield Source(foremost(files), {split: partial(_open, file) for split, file in files.items()})
 
 
 def _open(images: Path, _: Options) -> Split:
@@ -43,8 +43,7 @@ def _open(images: Path, _: Options) -> Split:
 
 def _read(path: Path, expected: int | None = None, stop: int | None = None) -> Array:
     """The first `stop` rows of a file that should hold `expected`."""
-    gzipped = path.suffix == ".gz"
-    with reading(path), igzip.IGzipFile(path) if gzipped else path.open("rb") as file:
+    with reading(path), open_bytes(path) as file:
         magic = file.read(4)
         if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _TYPES or not magic[3]:
             raise DatasetError(f"{path} is not an IDX file. If it is gzipped, its name must end in .gz.")
@@ -52,7 +51,7 @@ def _read(path: Path, expected: int | None = None, stop: int | None = None) -> A
         if expected not in (None, count):
             raise DatasetError(f"{path} holds {count:,} images, but there are {expected:,} labels.")
         dtype, rows, width = np.dtype(_TYPES[magic[2]]), stop or count, math.prod(shape)
-        if not gzipped:
+        if path.suffix != ".gz":
             return mapped(path, file.tell(), dtype, count * width).reshape(count, *shape)[:rows]
         values = np.empty(rows * width, dtype)
         if file.readinto(values.view(np.uint8).data) < values.nbytes:

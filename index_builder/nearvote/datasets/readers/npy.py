@@ -8,6 +8,7 @@ from pathlib import Path
 from nearvote.contract import Array, DatasetError
 from nearvote.datasets.arrays import mapped
 from nearvote.datasets.files import entries
+from nearvote.datasets.naming import foremost
 from nearvote.datasets.pairs import Pair, open_pair, pair_up, read_header
 from nearvote.datasets.source import Listing, Options, Source, Split, reading
 
@@ -28,7 +29,7 @@ def find(listing: Listing) -> Iterator[Source]:
     else:
         folder, sets = listing.path, pair_up(names)
     for pairs in sets:
-        first = folder / min(pair.images for pair in pairs.values())
+        first = foremost({split: folder / pair.images for split, pair in pairs.items()})
         yield Source(first, {split: partial(_open, folder, pair) for split, pair in pairs.items()})
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from nearvote.datasets.naming import by_split
+from nearvote.datasets.naming import by_split, foremost
 from nearvote.datasets.source import Listing, Options, Source, Split
 
 # train-00000-of-00002-5f3a.parquet from Hugging Face, and 0000.parquet or part-0-abc.parquet from others.
@@ -24,7 +24,7 @@ def find(listing: Listing) -> Iterator[Source]:
             shards[Path(_SHARD.sub("_", file.name))].append(file)
     for names in by_split(shards):
         splits = {split: partial(_open, shards[name], listing.path) for split, name in names.items()}
-        yield Source(shards[max(names.values())][0], dict(splits))
+        yield Source(shards[foremost(names)][0], dict(splits))
 
 
 def _open(files: list[Path], asked_for: Path, options: Options) -> Split:
