@@ -12,6 +12,7 @@ from nearvote import contract
 from nearvote.cli import messages, options
 from nearvote.cli.app import COMMANDS
 from nearvote.runtime import step
+from nearvote.server import running
 
 
 @pytest.mark.parametrize("name", ["Metric", "Kind", "Normalize", "Weights", "Ties"])
@@ -28,6 +29,16 @@ def test_help_loads_no_heavy_library():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert all(f"Usage: nearvote {name} " in done.stdout for name in COMMANDS)
+
+
+def test_calling_a_server_loads_no_engine(shop):
+    script = (
+        "import sys; from nearvote.cli import main;"
+        "sys.exit(main(['classify', sys.argv[1], 'photos']) or main(['info', sys.argv[1]]) or 'numba' in sys.modules)"
+    )
+    with running({"shop": "shop"}) as server:
+        done = subprocess.run([sys.executable, "-c", script, server.address], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_no_arguments_give_the_help_and_version_a_number(nearvote):
@@ -61,6 +72,7 @@ def test_no_arguments_give_the_help_and_version_a_number(nearvote):
         ("audit shop --ids leaks", "--test"),
         ("add shpo photos", "shpo"),
         ("add shop photos/Bag photos/Sneaker", "--label"),
+        ("add shop photos/Bag", "--label"),
         ("remove shop 30", "id 30"),
         ("set shop", "something to set"),
         ("set shop --recall 99", "at most 1"),
@@ -91,7 +103,9 @@ sys.exit(cli.main(["build", str(datasets.SAMPLE), "--out", {str(tmp_path / "inde
 def test_a_reader_that_has_left_is_no_error_to_report(shop):
     reader, writer = os.pipe()
     os.close(reader)
-    done = subprocess.run([sys.executable, "-m", "nearvote.cli", "info", "shop"], stdout=writer, stderr=subprocess.PIPE)
+    done = subprocess.run(
+        [sys.executable, "-m", "nearvote.cli", "set", "shop", "-k3"], stdout=writer, stderr=subprocess.PIPE
+    )
     os.close(writer)
     assert (done.returncode, done.stderr) == (1, b"")
 

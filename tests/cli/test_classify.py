@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import trustme
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -34,6 +35,24 @@ def test_json_holds_the_brute_force_answer_and_a_server_prints_the_same(nearvote
     with running({"shop": "shop"}) as server:
         assert nearvote(f"classify {server.address}/shop photos --json --k 3").out == out
         nearvote(f"classify {server.address}/shpo photos", fails="shpo")
+
+
+def test_credentials_reach_the_server(nearvote, shop, monkeypatch):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path("ca.pem")
+    for side in ("server", "client"):
+        certificate = authority.issue_cert("127.0.0.1")
+        certificate.cert_chain_pems[0].write_to_path(f"{side}.pem")
+        certificate.private_key_pem.write_to_path(f"{side}.key")
+    token = "a-long-enough-token-for-the-test"
+    Path("token.txt").write_text(f"\ufeff{token}\r\n", "utf-8")
+    files = {"tls_cert": Path("server.pem"), "tls_key": Path("server.key"), "tls_client_ca": Path("ca.pem")}
+    with running({"shop": "shop"}, token=token, **files) as server:
+        line = f"classify {server.address} {shop[0]} --tls-ca ca.pem --tls-cert client.pem --tls-key client.key"
+        nearvote(line, fails="token")
+        assert "Bag/001.png (Bag, 0)" in nearvote(f"{line} --token-file token.txt").out
+        monkeypatch.setenv("NEARVOTE_TOKEN", token)
+        assert "Bag/001.png (Bag, 0)" in nearvote(line).out
 
 
 def test_the_table_has_a_line_for_each_input_and_marks_the_unknown(nearvote, shop):

@@ -104,6 +104,9 @@ def test_the_demo_agrees_with_brute_force_and_its_next_commands_work(nearvote, s
 
 def test_the_demo_takes_photos_and_replaces_only_its_own_indexes(nearvote, shop):
     assert "each was left out of its own vote" in nearvote("demo photos --out tried").out
+    nearvote("demo photos --out tried --limit 3")
+    Path("report.html").write_text("mine")
+    nearvote("demo photos --out .", fails="report.html is not the demo's")
     nearvote("remove tried/sieve-l1 0")
     nearvote("demo photos --out tried", fails="tried/sieve-l1")
     assert len(Index.open("tried/sieve-l1")) == 29

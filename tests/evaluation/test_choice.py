@@ -49,6 +49,12 @@ def test_the_faster_of_two_exact_kinds_is_chosen_when_nothing_else_will_do():
     assert "DIR is the folder" in summaries.verdict(choice)[-1]
 
 
+def test_exact_search_is_not_given_up_for_a_gain_within_the_noise():
+    choice = choose([run(0.9, 103, 500), run(1.0, 100, 500)], 0.2, {})
+    assert choice.command.endswith("--recall 1")
+    assert summaries.verdict(choice)[0].startswith("Nothing clearly faster than my index with exact search")
+
+
 def test_a_fast_but_poor_index_is_not_chosen_for_matching_its_own_exact_search():
     choice = choose([run(1.0, 9000, 3000, name="tiny"), run(1.0, 100, 500)], 0.2, {})
     assert choice.chosen.setting.target == choice.baseline.target == "my index"

@@ -1,6 +1,7 @@
 """The table of commands, and the one place where a failure becomes a message."""
 
 import io
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated
@@ -49,6 +50,7 @@ def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal can't encode is no failure
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its C library would repeat each failure in lines of its own
     command = typer.main.get_command(create_app())
     try:
         return int(command.main(arguments or ["--help"], "nearvote", standalone_mode=False) or 0)

@@ -18,7 +18,9 @@ def build(
     kind: Annotated[
         options.Kind | None, Option(help="The search engine.  [default: auto, the faster exact one]")
     ] = None,
-    normalize: Annotated[options.Normalize | None, Option(help="[default: center; none for cosine]")] = None,
+    normalize: Annotated[
+        options.Normalize | None, Option(help="Per coordinate.  [default: center; none for cosine]")
+    ] = None,
     features: Annotated[
         str, Option(metavar="NAME", help="pixels, gradients, or an encoder such as facebook/dinov2-small.")
     ] = "pixels",

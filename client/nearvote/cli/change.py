@@ -25,6 +25,7 @@ def add(
         raise BadParameter("give one data set, or else pictures and their --label.", param_hint="DATA")
     if label is not None and (limit or reading.given()):
         raise BadParameter("it takes pictures as they are, with no option for reading data.", param_hint="--label")
+    from nearvote.contract import DatasetError
     from nearvote.evaluation.sources import labelled_pictures, load_for
     from nearvote.evaluation.tables import counted, some
     from nearvote.index import Index
@@ -32,7 +33,10 @@ def add(
     with Index.edit(folder, threads=threads) as index:
         before = index.info()
         if label is None:
-            new = load_for(before, data[0], limit=limit, threads=threads, **reading.given())
+            try:
+                new = load_for(before, data[0], limit=limit, threads=threads, **reading.given())
+            except DatasetError as error:
+                raise DatasetError(f"{error}\nIf these are pictures of one class, name it with --label.") from None
         else:
             new = labelled_pictures(before, data, label)
         last_id = index.add(new.images, new.labels, names=new.names).max()

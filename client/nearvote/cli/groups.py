@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -34,6 +35,7 @@ def flattened(command: Callable[..., None], around: Callable[[], AbstractContext
         }
         with around():
             command(**values, **built)
+        sys.stdout.flush()  # now, while typer still handles a closed pipe
 
     call.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

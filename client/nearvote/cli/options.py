@@ -62,10 +62,10 @@ Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
 Folder = Annotated[Path, Argument(metavar="DIR", help="The index's folder.")]
 TargetText = Annotated[str, Argument(metavar="TARGET", help=TARGET_HELP)]
 
-Threads = Annotated[int | None, Option(min=1, metavar="N", help="Threads to use.  [default: all usable CPUs]")]
+Threads = Annotated[int | None, Option(metavar="N", help="Threads to use.  [default: all usable CPUs]")]
 Mmap = Annotated[bool, Option("--mmap", help="Map the index's files instead of reading them into memory.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="The Ray cluster for the shards; `local` starts one here.")]
-Limit = Annotated[int | None, Option(min=1, metavar="N", help="Take only this many images.")]
+Limit = Annotated[int | None, Option(metavar="N", help="Take only this many images.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Report = Annotated[
     Path | None, Option(metavar="FILE.html", dir_okay=False, callback=_report_path, help="Write a page with pictures.")
@@ -142,13 +142,17 @@ class Access(Group):
         from nearvote.client import Tls
         from nearvote.evaluation import open_target
 
-        token = self.token_file.read_text("utf-8-sig") if self.token_file else os.environ.get("NEARVOTE_TOKEN", "")
+        token = (
+            self.token_file.read_text("utf-8-sig", "replace")
+            if self.token_file
+            else os.environ.get("NEARVOTE_TOKEN", "")
+        )
         files = (self.tls_ca, self.tls_cert, self.tls_key)
         return open_target(
             text,
             threads=self.threads,
             mmap=self.mmap,
-            token=token.strip() or None,
+            token=token.strip() if token or self.token_file else None,
             tls=Tls(*files) if any(files) else self.tls,
             timeout=self.timeout,
         )

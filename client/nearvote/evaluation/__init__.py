@@ -2,6 +2,8 @@
 
 `measuring` makes the passes, `answers` keeps a query out of its own vote, `scores` and `timing` turn the passes into
 figures, and `choice` picks a setting. `summaries` words the results, which `reports` sets on a page with pictures.
+
+`nearvote.index` is imported where it is used: it loads numba, which a command that only calls a server does not need.
 """
 
 from nearvote.evaluation.measuring import SWEEP, evaluate

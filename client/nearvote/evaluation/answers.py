@@ -6,13 +6,15 @@ were held out, or some of each. That needs only `classify`, so it works alike in
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nearvote.contract import Array, Classifier, IndexInfo, Neighbors, Votes
 from nearvote.datasets import Dataset
-from nearvote.index import Settings, vote_by_label
+
+if TYPE_CHECKING:
+    from nearvote.index import Settings
 
 _PROBES = 16
 _COSINE_ROUNDING = 1e-12
@@ -56,8 +58,10 @@ def condensed(votes: Votes, info: IndexInfo) -> Answers:
     return Answers(votes.labels, votes.probabilities.max(axis=1), votes.known, votes.neighbors, copies=copies)
 
 
-def without_own(found: Neighbors, queries: Dataset, info: IndexInfo, settings: Settings) -> Answers:
+def without_own(found: Neighbors, queries: Dataset, info: IndexInfo, settings: "Settings") -> Answers:
     """Vote again on k + 1 neighbours, less the query itself or, where it is not among them, less the last."""
+    from nearvote.index import vote_by_label
+
     is_copy = at_zero(found.distances, info)
     # Among several copies the query is the one of its name or, if the source names them otherwise, one with its label.
     is_own = np.zeros_like(is_copy)
@@ -92,7 +96,9 @@ def at_zero(distances: Array, info: IndexInfo) -> Array:
     return distances <= max(_ENCODER_ROUNDING * float(np.median(distances[:, -1])), _COSINE_ROUNDING)
 
 
-def settings_for(info: IndexInfo, overrides: Mapping[str, Any]) -> Settings:
+def settings_for(info: IndexInfo, overrides: Mapping[str, Any]) -> "Settings":
     """The index's stored defaults with `overrides`, checked."""
+    from nearvote.index import Settings
+
     stored = Settings(info.k, info.weights, info.ties, info.balance, info.recall, max_distance=info.max_distance)
     return stored.overridden(overrides, info.metric, info.kind)

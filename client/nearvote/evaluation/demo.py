@@ -3,31 +3,31 @@
 import json
 import logging
 import os
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 from nearvote.client import Client
-from nearvote.contract import Kind, Metric
+from nearvote.contract import ConflictError, Kind, Metric
 from nearvote.datasets import Dataset, load
 from nearvote.evaluation.measuring import evaluate
 from nearvote.evaluation.reports import write_evaluation_report
 from nearvote.evaluation.results import Evaluation
 from nearvote.evaluation.targets import Target
-from nearvote.index import MANIFEST, Index, stored_version
+from nearvote.index import MANIFEST, Index, check_destination, stored_version
 from nearvote.runtime import step
 from nearvote.server import running
 
 _log = logging.getLogger("nearvote")
 
 _METRICS: tuple[Metric, ...] = ("l2", "l1")
-_KINDS: tuple[Kind, ...] = ("flat", "ivf", "sieve")
-_RECALLS = {"flat": [1.0], "ivf": [0.9, 0.99], "sieve": [0.9, 0.99, 1.0]}
+_RECALLS: dict[Kind, list[float]] = {"flat": [1.0], "ivf": [0.9, 0.99], "sieve": [0.9, 0.99, 1.0]}
+_INDEXES = {f"{kind}-{metric}": (kind, metric) for metric in _METRICS for kind in _RECALLS}
+_REPORT = "report.html"
+_RECORD = "demo-versions.json"
 
 
 @dataclass(frozen=True)
@@ -50,46 +50,46 @@ def run_demo(
     **reading: Any,
 ) -> Demo:
     """Store an index of each kind and metric in `out`, and evaluate them all on up to `limit` queries."""
-    folders = _build(load(data, **reading), out, force, threads)
+    versions = _claim(out, force)
+    _build(load(data, threads=threads, **reading), out, versions, threads)
     with ExitStack() as stack:
         with step("Starting the server"):
-            server = stack.enter_context(running(folders, threads=threads))
-        _log.info("Serving %d indexes on %s.", len(folders), server.address)
-        clients = {name: stack.enter_context(closing(Client(server.address, name))) for name in folders}
-        targets = []
-        for metric in _METRICS:
+            server = stack.enter_context(running({name: out / name for name in _INDEXES}, threads=threads))
+        targets: dict[str, Target] = {}
+        for name, (kind, metric) in reversed(_INDEXES.items()):
             # Exact answers are the same from every kind, and IVF is the slowest way to get them.
-            exact = Target(f"sieve-{metric}", clients[f"sieve-{metric}"], recalls=_RECALLS["sieve"])
-            for kind in _KINDS[:-1]:
-                name = f"{kind}-{metric}"
-                targets.append(Target(name, clients[name], recalls=_RECALLS[kind], exact=exact))
-            targets.append(exact)
-        evaluation = evaluate(targets, data, limit=limit, **reading)
-        write_evaluation_report(evaluation, out / "report.html")
-    return Demo(evaluation, folders["sieve-l2"], out / "report.html", _save_example(evaluation.runs[0].queries, out))
+            client = stack.enter_context(Client(server.address, name))
+            targets[name] = Target(name, client, recalls=_RECALLS[kind], exact=targets.get(f"sieve-{metric}"))
+        _log.info("Evaluating them through a server on %s.", server.address)
+        evaluation = evaluate([targets[name] for name in _INDEXES], data, limit=limit, threads=threads, **reading)
+        write_evaluation_report(evaluation, out / _REPORT)
+    return Demo(evaluation, out / "sieve-l2", out / _REPORT, _save_example(evaluation.runs[0].queries, out))
 
 
-def _build(train: Dataset, out: Path, force: bool, threads: int | None) -> Mapping[str, Path]:
-    """The demo replaces its own indexes freely, but not one that anything else has made or changed."""
-    record = out / "demo-versions.json"
-    own: dict[str, str] = json.loads(record.read_bytes()) if record.exists() else {}
-    _log.info("Building six indexes of %s references in %s.", f"{len(train):,}", out)
-    folders = {}
-    with step("Building indexes", len(_METRICS) * len(_KINDS)) as advance:
-        for metric, kind in product(_METRICS, _KINDS):
-            name = f"{kind}-{metric}"
-            folder = folders[name] = out / name
+def _claim(out: Path, force: bool) -> dict[str, str]:
+    """The demo replaces its own work freely, but nothing that another has made or changed. Returns its versions."""
+    versions: dict[str, str] = json.loads((out / _RECORD).read_bytes()) if (out / _RECORD).exists() else {}
+    for name in _INDEXES:
+        is_own = (out / name / MANIFEST).exists() and stored_version(out / name) == versions.get(name)
+        check_destination(out / name, force or is_own)
+    if (out / _REPORT).exists() and not (versions or force):
+        raise ConflictError(f"{out / _REPORT} is not the demo's. Give another --out, or --force to replace it.")
+    return versions
+
+
+def _build(train: Dataset, out: Path, versions: dict[str, str], threads: int | None) -> None:
+    _log.info("Building %d indexes of %s references in %s.", len(_INDEXES), f"{len(train):,}", out)
+    with step("Building indexes", len(_INDEXES)) as advance:
+        for name, (kind, metric) in _INDEXES.items():
             index = Index.build(
                 train.images, train.labels, names=train.names, metric=metric, kind=kind, threads=threads
             )
-            index.save(
-                folder, force=force or ((folder / MANIFEST).exists() and stored_version(folder) == own.get(name))
-            )
-            own[name] = index.version
-            record.with_suffix(".new").write_text(json.dumps(own))
-            record.with_suffix(".new").replace(record)
+            index.save(out / name, force=True)
+            versions[name] = index.version
+            draft = out / f"{_RECORD}.new"
+            draft.write_text(json.dumps(versions))
+            draft.replace(out / _RECORD)
             advance(1)
-    return folders
 
 
 def _save_example(queries: Dataset, out: Path) -> Path | None:

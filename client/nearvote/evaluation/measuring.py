@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,8 +18,10 @@ from nearvote.evaluation.results import Evaluation, Run, Setting
 from nearvote.evaluation.scores import accuracy_interval, recall_by_distance
 from nearvote.evaluation.sources import Source
 from nearvote.evaluation.targets import Target
-from nearvote.index import Index
 from nearvote.runtime import reporting, step
+
+if TYPE_CHECKING:
+    from nearvote.index import Index
 
 SWEEP = (0.9, 0.95, 0.99, 1.0)
 MAX_CONCURRENCY = 1_000
@@ -83,6 +85,8 @@ class _Subject:
     """One target and its queries. It makes each pass over them once, however many settings need it."""
 
     def __init__(self, target: Target, source: Source, overrides: Mapping[str, Any]) -> None:
+        from nearvote.index import Index
+
         self.target, self.overrides = target, dict(overrides)
         self.info = target.classifier.info()
         self.settings = settings_for(self.info, overrides)
@@ -95,7 +99,9 @@ class _Subject:
                     f" to offer, and k is {self.settings.k:,}. Give a smaller k."
                 )
             self.overrides["k"] = self.settings.k + 1
+        self._local = target.classifier if isinstance(target.classifier, Index) else None
         self._passes: dict[float, _Pass] = {}
+        self._features: tuple[Array, float] | None = None
 
     def recalls(self, asked: Sequence[float] | None) -> list[float]:
         checked = {
@@ -107,7 +113,7 @@ class _Subject:
     def run(self, recall: float, exact: "_Subject", concurrency: int | None) -> Run:
         done, truth = self._pass(recall), exact._pass(1.0).answers
         answers, count, call = done.answers, len(self.queries), self._call(recall)
-        with step(f"Timing {self.target.name}"), _unreported():
+        with step(f"Timing {self._title(recall)}"), _unreported():
             latency = timing.latency(call, self.queries.images)
             load = timing.under_load(call, self.queries.images, concurrency) if concurrency else None
         correct = int((answers.labels == self.queries.labels).sum())
@@ -130,6 +136,9 @@ class _Subject:
         )
         return Run(setting, self.target, self.queries, answers)
 
+    def _title(self, recall: float) -> str:
+        return self.target.name + (f" at recall {recall:g}" if recall < 1 else "")
+
     def _call(self, recall: float) -> Callable[[Array], Votes]:
         return partial(self.target.classifier.classify, recall=recall, **self.overrides)
 
@@ -137,15 +146,13 @@ class _Subject:
         if recall in self._passes:
             return self._passes[recall]
         inputs, call, seconds_before = self.queries.images, self._call(recall), 0.0
-        index = self.target.classifier
-        if isinstance(index, Index) and self.info.features != "pixels":
+        if (index := self._local) is not None and self.info.features != "pixels":
             # Features may cost far more than search. They are taken once, and their time counts in every setting.
-            inputs, seconds_before = self._features
+            inputs, seconds_before = self._features = self._features or self._take_features(index)
             settings = index.resolve(recall=recall, **self.overrides)
             call = lambda vectors: index.vote(index.search_vectors(vectors, settings), settings)  # noqa: E731
         parts, seconds, start = [], 0.0, 0
-        title = f"Classifying with {self.target.name}" + (f" at recall {recall:g}" if recall < 1 else "")
-        with step(title, len(inputs)) as advance, _unreported():
+        with step(f"Classifying with {self._title(recall)}", len(inputs)) as advance, _unreported():
             for votes, took in timing.in_batches(call, inputs):
                 parts.append(self._answers(votes, slice(start, start + len(votes.labels))))
                 start, seconds = start + len(votes.labels), seconds + took
@@ -154,10 +161,7 @@ class _Subject:
         self._passes[recall] = _Pass(join(parts), seconds_before + seconds)
         return self._passes[recall]
 
-    @cached_property
-    def _features(self) -> tuple[Array, float]:
-        index = self.target.classifier
-        assert isinstance(index, Index)
+    def _take_features(self, index: "Index") -> tuple[Array, float]:
         parts, seconds = [], 0.0
         with step(f"Taking features for {self.target.name}", len(self.queries)) as advance, _unreported():
             for vectors, took in timing.in_batches(index.prepare, self.queries.images):

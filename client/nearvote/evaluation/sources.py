@@ -12,9 +12,7 @@ from nearvote.contract import DatasetError, IndexInfo
 from nearvote.datasets import SAMPLE, Dataset, find_pictures, load, splits
 from nearvote.datasets.labels import from_text
 from nearvote.evaluation.tables import some
-from nearvote.features import create_extractor
 from nearvote.images import Recipe
-from nearvote.index.labels import as_labels, check_same_type
 
 SAMPLED_REFERENCES = 10_000
 
@@ -33,6 +31,8 @@ def load_for(info: IndexInfo, source: str | os.PathLike[str], split: str = "trai
 
 def load_references(source: str | os.PathLike[str], features: Sequence[str], **reading: Any) -> Dataset:
     """Load a training split, with photos at the size that these features are best taken at."""
+    from nearvote.features import create_extractor
+
     sizes = [create_extractor(name).preferred_size or 0 for name in features]
     return load(source, default_size=max(sizes, default=0) or None, **reading)
 
@@ -76,6 +76,8 @@ class Source:
 
     def queries(self, info: IndexInfo) -> Dataset:
         """The images to score an index on. Indexes of one shape share them."""
+        from nearvote.index.labels import check_same_type
+
         key = info.shape, type(info.classes[0])
         if key not in self._loaded:
             self._loaded[key] = self._load(info)
@@ -89,6 +91,8 @@ class Source:
         return queries
 
     def _load(self, info: IndexInfo) -> Dataset:
+        from nearvote.index.labels import as_labels
+
         if not isinstance(self.data, Dataset):
             limit = self.limit or (SAMPLED_REFERENCES if self.split == "train" else None)
             return load_for(info, self.data, self.split, limit=limit, **self.reading)

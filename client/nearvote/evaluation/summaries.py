@@ -1,13 +1,18 @@
 """The tables and conclusions of an evaluation, a tuning and an audit, and an index's description."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from nearvote.contract import IndexInfo
 from nearvote.evaluation.results import Candidate, Choice, Evaluation, Setting
 from nearvote.evaluation.scores import frontier
 from nearvote.evaluation.tables import Table, byte_size, counted, figure, percent, some
 from nearvote.evaluation.timing import LATENCY_SECONDS, LOAD_SECONDS, Latency
-from nearvote.index import Audit, Trial, Tuning
+
+if TYPE_CHECKING:
+    from nearvote.index import Audit, Trial, Tuning
 
 TOP = 20
 
@@ -80,8 +85,8 @@ def verdict(choice: Choice) -> list[str]:
             "Evaluate on more queries, or allow a larger loss.",
         ]
     setting = choice.chosen.setting
-    if choice.chosen.loss_interval == (0, 0):
-        sentences = [f"Nothing faster than {setting.title} stays within {points} of its accuracy."]
+    if setting is choice.baseline:
+        sentences = [f"Nothing clearly faster than {setting.title} stays within {points} of its accuracy."]
     else:
         gain = setting.speed / choice.baseline.speed
         sentences = [
