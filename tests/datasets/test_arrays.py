@@ -103,6 +103,9 @@ def test_missing_and_cut_cifar_batches_are_noticed(tmp_path, caplog):
     write_cifar(tmp_path, {"data_batch_1": (COLOUR, LABELS)}, CLASSES, binary=True)
     load(tmp_path)
     assert "only 1 of" in caplog.text
+    write(tmp_path / "batches.meta.txt", "")
+    with pytest.raises(DatasetError, match="names 0 classes, but row 0 has the label 2"):
+        load(tmp_path)
     write(tmp_path / "data_batch_2.bin", bytes(4000))
     with pytest.raises(DatasetError, match=r"data_batch_2\.bin.*3,073-byte records"):
         load(tmp_path)

@@ -79,7 +79,9 @@ def _open(path: Path, members: _Members, split: str, options: Options) -> Split:
         _log.warning("%s holds only %d of CIFAR-10's five training batches.", path, len(batches))
     pixels, positions = zip(*(batches[name] for name in sorted(batches)), strict=True)
     labels = np.concatenate(positions)
-    return Split(label_rules.named(labels, classes, path) if classes else labels, partial(_join, pixels, options))
+    return Split(
+        label_rules.named(labels, classes, path) if classes is not None else labels, partial(_join, pixels, options)
+    )
 
 
 def _classes(name: str, file: IO[bytes]) -> list[str]:

@@ -33,7 +33,7 @@ def find(listing: Listing) -> Iterator[Source]:
     """A `.txt` file counts only where it was asked for."""
     suffixes = (*_SUFFIXES, ".txt") if listing.files == [listing.path] else _SUFFIXES
     for files in by_split(file for file in listing.files if file.name.lower().removesuffix(".gz").endswith(suffixes)):
-        yield Source(foremost(files), {split: partial(_open, file) for split, file in files.items()})
+        yield Source(foremost(files), {split: partial(_open, file, foremost(files)) for split, file in files.items()})
 
 
 def lists_pictures(path: Path) -> bool:
@@ -44,9 +44,13 @@ def lists_pictures(path: Path) -> bool:
         return False
 
 
-def _open(path: Path, options: Options) -> Split:
+def _open(path: Path, training: Path, options: Options) -> Split:
+    table = _Table(path, options.threads)
+    if path != training:  # a coordinate must mean the same in every split, however its file orders the columns
+        order = {column.header: column.position for column in _Table(training).columns}
+        table.columns = sorted(table.columns, key=lambda column: order.get(column.header, len(order)))
     with reading(path):
-        return open_table(_Table(path, options.threads), options)._replace(from_text=True)
+        return open_table(table, options)._replace(from_text=True)
 
 
 class _Table:
@@ -94,7 +98,7 @@ class _Table:
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """The rows of data, with the number of the line that each starts on."""
         delimiter, _, _, skipped, width, header, _ = self.dialect
-        needed = self.columns[-1].position + 1
+        needed = self.dialect.columns[-1].position + 1
         with self._text() as lines:
             reader = csv.reader(islice(lines, skipped, None), delimiter=delimiter, skipinitialspace=True, strict=True)
             line = skipped + 1

@@ -121,7 +121,7 @@ def _chosen(path: Path, columns: Sequence[Column], wanted: str | int | None) -> 
         if len(found) == 1:
             return found[0]
     if re.fullmatch(r"-?[0-9]+", str(wanted)):
-        position = int(wanted) if int(wanted) >= 0 else columns[-1].position + 1 + int(wanted)
+        position = int(wanted) if int(wanted) >= 0 else max(column.position for column in columns) + 1 + int(wanted)
         for column in columns:
             if column.position == position:
                 return column
