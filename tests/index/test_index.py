@@ -1,4 +1,6 @@
+import copy
 import logging
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -131,6 +133,15 @@ def test_the_shard_limit_holds_for_build_and_add(monkeypatch):
     with pytest.raises(LimitError, match="not 51"):
         Index.build(IMAGES[:50], DIGITS[:50]).add(IMAGES[50], [0])
     assert len(Index.build(IMAGES, DIGITS, shards=2)) == 60
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_an_index_pickles_and_its_copies_change_apart(shards):
+    index = Index.build(IMAGES, DIGITS, shards=shards)
+    for other in copy.copy(index), pickle.loads(pickle.dumps(index)):
+        np.testing.assert_array_equal(other.search(IMAGES).ids, index.search(IMAGES).ids)
+        other.set(k=2)
+    assert index.info().k == 5
 
 
 def test_the_index_keeps_its_own_copy():

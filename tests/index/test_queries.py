@@ -188,6 +188,7 @@ def test_black_and_very_dark_images_always_pass(stored, dtype):
         (GREY // 64, GREY),
         (GREY // 64 / 255, GREY / 255),
         (GREY * 0.0, GREY * 1.0),
+        (GREY * 0.5 ** LABELS[:, None, None], GREY[::-1] * 0.5 ** LABELS[:, None, None]),
         (GREY, GREY * 1.1 - 10),
         (GREY / 255, GREY % 2 / 255),
         (GREY.reshape(20, -1), GREY.reshape(20, -1) / 255),

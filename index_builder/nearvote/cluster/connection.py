@@ -29,6 +29,7 @@ def connect(address: str) -> None:
     with _connecting, step("Connecting to Ray"):
         # Ray's own handler would print a stack dump at the SIGTERM that asks a server to drain.
         os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
+        os.environ.setdefault("RAY_ENABLE_AUTO_CONNECT", "0")  # or a late call would start a Ray with open ports
         import ray
 
         if ray.is_initialized():

@@ -2,7 +2,14 @@
 
 from typing import NoReturn
 
+from ray.exceptions import RayTaskError
+
 from nearvote.contract import NearvoteError, UnavailableError
+
+
+def is_loss(error: Exception) -> bool:
+    """Whether the actor is gone or not yet back, as opposed to having failed this one call."""
+    return not isinstance(error, RayTaskError) or isinstance(error.cause, UnavailableError)
 
 
 def reraise(error: Exception, what: str) -> NoReturn:

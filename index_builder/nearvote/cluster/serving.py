@@ -1,5 +1,6 @@
 """An index whose shards are Ray actors. While Ray restarts a lost one, calls go to its replicas or are refused."""
 
+import atexit
 import logging
 import threading
 from collections.abc import Mapping
@@ -10,9 +11,9 @@ from typing import Any, cast
 import ray
 
 from nearvote.cluster.actor import ShardActor
-from nearvote.cluster.failures import reraise, summary
+from nearvote.cluster.failures import is_loss, reraise, summary
 from nearvote.cluster.placement import place
-from nearvote.contract import Array, InvalidInputError, UnavailableError
+from nearvote.contract import Array, UnavailableError
 from nearvote.index import Index
 from nearvote.index.shards import Sharded
 from nearvote.index.storage.manifest import Manifest
@@ -44,6 +45,7 @@ class RayShards(Sharded):
         super().__init__([shard["kind"] for shard in records], [shard["count"] for shard in records])
         self._counting = threading.Lock()
         self._closed = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="nearvote-shards", daemon=True)
         self._replicas: list[list[_Replica]] = []
         for number, (shard, places) in enumerate(zip(records, place(len(records), replicas), strict=True)):
             memory = sum(file["bytes"] for file in shard["files"].values())
@@ -58,7 +60,8 @@ class RayShards(Sharded):
         except BaseException:
             self.close()
             raise
-        threading.Thread(target=self._watch, name="nearvote-shards", daemon=True).start()
+        self._watcher.start()
+        atexit.register(self.close)  # runs before Ray's own shutdown, which the watcher must not meet
 
     def search(
         self, queries: Array, k: int, *, recall: float = 1, nprobe: int | None = None, threads: int = 1
@@ -74,14 +77,20 @@ class RayShards(Sharded):
 
     def healthy(self) -> bool:
         """Whether every shard has a replica that answers."""
-        return not self._closed.is_set() and all(any(copy.up for copy in copies) for copies in self._replicas)
+        return self._is_open() and all(any(copy.up for copy in copies) for copies in self._replicas)
 
     def close(self) -> None:
         """End the actors."""
         self._closed.set()
+        atexit.unregister(self.close)
+        if self._watcher.is_alive():
+            self._watcher.join()
         if ray.is_initialized():
             for replica in self._all:
                 ray.kill(replica.actor)
+
+    def _is_open(self) -> bool:
+        return not self._closed.is_set() and bool(ray.is_initialized())
 
     def _load(self) -> None:
         try:
@@ -110,8 +119,8 @@ class RayShards(Sharded):
                     try:
                         answers[replica.shard] = ray.get(call)
                     except ray.exceptions.RayError as error:
-                        if isinstance(cause := getattr(error, "cause", None), InvalidInputError):
-                            raise cause from None
+                        if not is_loss(error):
+                            reraise(error, f"Shard {replica.shard} could not answer")
                         self._mark(replica, error)
                         failed.append(replica)
             finally:
@@ -122,7 +131,7 @@ class RayShards(Sharded):
 
     def _claim(self, shards: list[int], failed: list[_Replica]) -> list[_Replica]:
         """The least busy live replica of each of these shards."""
-        if self._closed.is_set():
+        if not self._is_open():
             raise UnavailableError("The index is closed.")
         chosen = []
         with self._counting:

@@ -34,6 +34,13 @@ class Index:
         self._versions: dict[Path, str] = {}  # what each folder held when this index last read or wrote it
         self._size = ("", 0)  # a version and its bytes: measuring can copy a FAISS index
 
+    def __getstate__(self) -> tuple[object, ...]:
+        return self._contents, self.threads, dict(self._versions), self._size
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._contents, self.threads, self._versions, self._size = state
+        self._changing = threading.RLock()
+
     # Building and storing
 
     @classmethod

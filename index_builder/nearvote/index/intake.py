@@ -70,18 +70,18 @@ class Intake:
 
     @cached_property
     def _ready_shape(self) -> tuple[int, ...] | None:
-        """The shape in which 8-bit queries need neither a check nor any work."""
-        takes_bytes = self.scale is None or self.scale.dtype == "uint8"
-        return self.shape if takes_bytes and self.keeps_pixels and self.shape != self._planar(self.shape) else None
+        """The shape in which queries are their own vectors, but for flattening."""
+        return self.shape if self.keeps_pixels and self.shape != self._planar(self.shape) else None
 
     def prepare(self, queries: Queries, threads: int) -> Array:
         """Check a batch of queries, and return their (n, d) vectors."""
-        if type(queries) is np.ndarray and queries.dtype.char == "B":
+        if type(queries) is np.ndarray and queries.dtype.kind in "uif":  # the usual case, in a microsecond
             shape = queries.shape
-            if shape == self._ready_shape:
-                return queries.reshape(1, -1)
-            if shape[1:] == self._ready_shape and shape[0]:
-                return queries.reshape(shape[0], -1)
+            count = 1 if shape == self._ready_shape else shape[0] if shape[1:] == self._ready_shape else 0
+            if count:
+                vectors = queries.reshape(count, -1)
+                self._check_scale(vectors, 0)
+                return vectors
         return self.extract(self.checked(queries, threads), threads)
 
     def checked(self, queries: Queries, threads: int) -> Array:
@@ -90,9 +90,8 @@ class Intake:
         if isinstance(batch, list):
             return self._decode(batch, threads)
         images = self._arrange(batch)
-        if self.scale and not (images.dtype == np.uint8 and self.scale.dtype == "uint8"):
-            for part in chunks(len(images), images.shape[1:]):
-                self.scale.check(_rows(images[part]), part.start)
+        for part in chunks(len(images), images.shape[1:]):
+            self._check_scale(_rows(images[part]), part.start)
         return self._conform(images, threads)
 
     def references(self, batch: Batch, threads: int) -> Array:
@@ -130,6 +129,10 @@ class Intake:
         return cls(
             tuple(settings["shape"]), tuple(settings["given_shape"]), scale, restore_extractor(settings["features"])
         )
+
+    def _check_scale(self, rows: Array, first_row: int) -> None:
+        if self.scale and not (rows.dtype.char == "B" and self.scale.dtype == "uint8"):
+            self.scale.check(rows, first_row)
 
     def _decode(self, pictures: list[Any], threads: int) -> Array:
         if not self.recipe or not self.scale:
@@ -190,8 +193,14 @@ def ingest(
     if not isinstance(batch, list):
         intake = Intake.fit(iter([batch]), extractor, size, grayscale)
         return intake, intake.references(batch, threads)
-    size = extractor.preferred_size if size is None else size
-    decoded = decode_collection(lambda: [batch], len(batch), size=size, grayscale=grayscale, threads=threads)
+    decoded = decode_collection(
+        lambda: [batch],
+        len(batch),
+        size=size,
+        grayscale=grayscale,
+        default_size=extractor.preferred_size,
+        threads=threads,
+    )
     intake = Intake.for_pictures(decoded.recipe, extractor)
     # Decoding again raises the error that names the unreadable pictures.
     return intake, intake.references(batch if decoded.failures else decoded.images, threads)

@@ -4,9 +4,11 @@ The check looks for the usual slips, each of which is far off: 0-1 against 0-255
 room for brighter images, and for the overshoot of resampling.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,13 +20,14 @@ _SMALLER = 64  # and one with no value above this fraction of them is on a small
 _DARK = 15  # an 8-bit image with nothing brighter tells nothing of its scale
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Scale:
     """The references' values. Those that fit 8-bit pixels count as 0-255, and fractions within 0-1 as 0-1."""
 
     low: float = 0.0
     high: float = 255.0
     highest_minimum: float = 0.0  # below 0 if every reference holds a negative value
+    faintest: float = 255.0  # the least magnitude that any reference but a black one reaches
     whole: bool = True
     dtype: str = "uint8"
 
@@ -33,19 +36,23 @@ class Scale:
         """Measure the references, given as (n, values) chunks. 8-bit ones need no reading."""
         if dtype == np.uint8:
             return cls()
-        low, high, highest_minimum, whole = np.inf, -np.inf, -np.inf, True
+        low, high, highest_minimum, faintest, whole = np.inf, -np.inf, -np.inf, np.inf, True
         done = 0
         for chunk in chunks:
-            lows, highs = _extremes(chunk, done)
+            lows, highs = _extremes(chunk)
+            if not (finite := np.isfinite(lows) & np.isfinite(highs)).all():
+                raise _not_finite(done + int(finite.argmin()))
             low, high = min(low, lows.min()), max(high, highs.max())
             highest_minimum = max(highest_minimum, lows.max())
-            whole = whole and bool(_whole(chunk).all())
+            peaks = np.maximum(highs, -lows)
+            faintest = peaks.min(initial=faintest, where=peaks > 0)
+            whole = whole and _whole(chunk)
             done += len(chunk)
         if low >= 0 and 0 < high <= 1 and dtype.kind == "f":
             low, high = 0, 1
         elif low >= 0 and high <= 255 and whole:
-            low, high = 0, 255
-        return cls(float(low), float(high), float(highest_minimum), whole, dtype.name)
+            low, high, faintest = 0, 255, 255
+        return cls(float(low), float(high), float(highest_minimum), float(faintest), whole, dtype.name)
 
     @property
     def white(self) -> int | None:
@@ -56,43 +63,64 @@ class Scale:
             return 1
         return 255 if 255 / _LARGER <= self.high <= 255 * (1 + 2 * _MARGIN) else None
 
-    @property
+    @cached_property
     def _centred(self) -> bool:
         return self.low < -_MARGIN * (self.high - self.low)
 
     def check(self, images: Array, first_row: int) -> None:
         """Refuse the first of these (n, values) images that is on another scale, or holds NaN or infinity."""
-        lows, highs = _extremes(images, first_row)
-        peaks, peak = np.maximum(highs, -lows), max(self.high, -self.low)
-        margin = _MARGIN * (self.high - self.low)
-        wrong = peaks > _LARGER * peak
-        if peak > _SMALLER:
-            wrong |= peaks < peak / _SMALLER
-        if not self._centred:
-            wrong |= lows < min(self.low, 0) - margin
-        elif (unsigned := lows >= 0).any():
-            raw = (highs > self.high + margin) | ((lows == 0) & (self.highest_minimum < 0))
-            wrong |= unsigned & (raw | (images.dtype == np.uint8) | (_whole(images) & (not self.whole)))
-        for row in np.flatnonzero(wrong):
-            if not (lows[row] >= 0 and highs[row] <= _DARK and _whole(images[row : row + 1])[0]):
+        if len(images) == 1:  # Python's own numbers are ten times faster than arrays of one
+            doubtful = [0] if self._doubtful(float(images.min()), float(images.max())) else []
+        else:
+            doubtful = np.flatnonzero(self._doubtful(*_extremes(images))).tolist()
+        for row in doubtful:
+            image = images[row]
+            low, high = float(image.min()), float(image.max())
+            if not (math.isfinite(low) and math.isfinite(high)):
+                raise _not_finite(first_row + row)
+            dark = low >= 0 and high <= _DARK and _whole(image)
+            if not dark and (self._far(low, high) or self._looks_raw(image, low, high)):
                 raise InvalidInputError(
-                    f"The image in row {first_row + row} has values from {lows[row]:.4g} to {highs[row]:.4g}, and the "
-                    f"references have {self}. Send images on the references' scale: the index does the normalising."
+                    f"The image in row {first_row + row} has values from {low:.4g} to {high:.4g}, and the references "
+                    f"have {self}. Send images on the references' scale: the index does the normalising."
                 )
+
+    def _doubtful(self, low: Any, high: Any) -> Any:
+        """Whether images with these extremes, given as numbers or as arrays, need a closer look."""
+        return self._far(low, high) | (self._centred & (low >= 0)) | (low != low)
+
+    def _far(self, low: Any, high: Any) -> Any:
+        floor, ceiling, least = self._bounds
+        return (low < floor) | (high > ceiling) | ((-least < low) & (high < least))
+
+    @cached_property
+    def _bounds(self) -> tuple[float, float, float]:
+        """The lowest and the highest value allowed, and the magnitude that some value of an image must reach."""
+        peak = max(self.high, -self.low)
+        floor = -_LARGER * peak if self._centred else min(self.low, 0) - _MARGIN * (self.high - self.low)
+        least = min(peak / _SMALLER, self.faintest / _LARGER) if peak > _SMALLER else 0
+        return floor, _LARGER * peak, least
+
+    def _looks_raw(self, image: Array, low: float, high: float) -> bool:
+        """Tell an image that was never centred from a centred one so bright that it has no negative value."""
+        return (
+            image.dtype == np.uint8
+            or high > self.high + _MARGIN * (self.high - self.low)
+            or (low == 0 and self.highest_minimum < 0)
+            or (not self.whole and _whole(image))
+        )
 
     def __str__(self) -> str:
         return f"values from {self.low:.4g} to {self.high:.4g}"
 
 
-def _extremes(images: Array, first_row: int) -> tuple[Array, Array]:
-    lows, highs = images.min(axis=1).astype(np.float64), images.max(axis=1).astype(np.float64)
-    finite = np.isfinite(lows) & np.isfinite(highs)
-    if not finite.all():
-        raise InvalidInputError(f"The image in row {first_row + finite.argmin()} holds NaN or infinity.")
-    return lows, highs
+def _extremes(images: Array) -> tuple[Array, Array]:
+    return images.min(axis=1).astype(np.float64), images.max(axis=1).astype(np.float64)
 
 
-def _whole(images: Array) -> Array:
-    if images.dtype.kind != "f":
-        return np.ones(len(images), np.bool_)
-    return np.asarray((images == np.rint(images)).all(axis=1))
+def _whole(values: Array) -> bool:
+    return values.dtype.kind != "f" or bool((values == np.rint(values)).all())
+
+
+def _not_finite(row: int) -> InvalidInputError:
+    return InvalidInputError(f"The image in row {row} holds NaN or infinity.")

@@ -110,8 +110,8 @@ def build_with(
 def _fit(images: Any, plan: Plan) -> Intake:
     extractor, size, grayscale = plan.extractor, plan.options.size, plan.options.grayscale
     if isinstance(images, list):
-        size = extractor.preferred_size if size is None else size
-        return Intake.for_pictures(choose_recipe(images, size=size, grayscale=grayscale), extractor)
+        recipe = choose_recipe(images, size=size, grayscale=grayscale, default_size=extractor.preferred_size)
+        return Intake.for_pictures(recipe, extractor)
     blocks = _blocks(images, range(plan.catalog.count), images.shape[1:])
     return Intake.fit(map(np.asarray, blocks), extractor, size, grayscale)
 

@@ -85,7 +85,7 @@ def test_health_follows_a_lost_shard(server, client):
             path.rename(away)
         os.kill(processes("ray::ShardActor")[0], signal.SIGKILL)
         wait_until(lambda: not serving())
-        with pytest.raises(UnavailableError, match="is down"):
+        with pytest.raises(UnavailableError):
             client.classify(IMAGES[0])
         for path, away in shard_files.items():
             away.rename(path)
