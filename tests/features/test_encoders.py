@@ -172,6 +172,12 @@ def test_a_misspelt_name_lists_the_choices():
         create_extractor("gradient")
 
 
+def test_a_model_that_cannot_be_fetched_is_named(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(NotFoundError, match="'models/absent': it is no folder here"):
+        create_extractor("models/absent")
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(UnsupportedError, match=r"nearvote\[encoders\]"):
@@ -186,8 +192,9 @@ def test_restoring_an_encoder_does_not_load_torch(folder):
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["16", "False"]
 
 
-def test_dinov2_agrees_with_the_reference_embeddings(data_dir):
-    encoder = create_extractor("facebook/dinov2-small")
+def test_dinov2_agrees_with_the_reference_embeddings(data_dir, monkeypatch):
+    encoder = restore_extractor(create_extractor("facebook/dinov2-small").settings())
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # a pinned commit loads from the cache
     assert (encoder.preferred_size, len(encoder.settings()["revision"])) == (224, 40)
     embeddings = encoder(load(data_dir / "cifar-10-batches-py", "test", limit=6).images, 2)
     with np.load(data_dir / "cifar10-dinov2.npz") as reference:

@@ -26,7 +26,7 @@ def test_flipped_mnist_labels_lead_the_list(data_dir):
     train, rng = load(data_dir / "MNIST"), np.random.default_rng(0)
     flipped, labels = rng.choice(60_000, 1200, replace=False), train.labels.copy()
     labels[flipped] = (labels[flipped] + rng.integers(1, 10, 1200)) % 10
-    top = audit(Index.build(train.images, labels, features="gradients", deskew=True)).suspects[:1200]
+    top = audit(Index.build(train.images, labels)).suspects[:1200]
     assert np.isin([suspect.id for suspect in top], flipped).sum() >= 0.9 * 1200
     assert sum(suspect.suggested == train.labels[suspect.id] for suspect in top) >= 0.9 * 1200
 
@@ -71,8 +71,11 @@ def test_a_suspect_comes_with_its_evidence_and_its_id_feeds_remove():
     index.remove([0, 1, 35])  # ids are no longer rows
     found = audit(index)
     (suspect,) = found.suspects
-    assert dataclasses.astuple(suspect)[:5] == (40, "40.png", "cat", "dog", 1)
-    assert suspect.neighbors == tuple(index.ids[oracle.nearest(vectors[index.ids], vectors[40:41], 11, "l2")[0][0, 1:]])
+    assert dataclasses.astuple(suspect)[:4] == (40, "40.png", "cat", "dog")
+    others = index.ids[oracle.nearest(vectors[index.ids], vectors[index.ids], 21, "l2")[0][:, 1:]]
+    assert suspect.neighbors == tuple(others[index.ids == 40][0])
+    against = 20 + (others == 40).sum()
+    assert suspect.score == against / (against + 2)
     assert (found.count, found.duplicates, found.leaks) == (57, (), None)
     index.remove(suspect.id)
     assert audit(index).suspects == ()

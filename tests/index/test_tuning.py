@@ -14,6 +14,7 @@ from nearvote.contract import InvalidInputError
 from nearvote.datasets import load, load_sample
 from nearvote.features.gradients import Gradients
 from nearvote.index import Index, build_tuned, tune
+from tests import oracle
 
 CIFAR_KS = [1, 3, 5, 8, 10, 12, 15, 20, 50, 100]
 CIFAR_CORRECT = [
@@ -74,6 +75,19 @@ def test_scores_match_a_scikit_learn_pipeline_fitted_inside_each_fold(seed, metr
     grid = {"k": [2, 9], "metric": metric, "normalize": normalize, "weights": weights}
     for trial in tune(vectors, labels, **grid, ties="lowest", seed=seed, **options).trials:
         np.testing.assert_allclose(trial.fold_accuracy, scikit_learns_scores(trial, vectors, labels, splitter))
+
+
+@given(st.integers(0, 2**16), st.integers(1, 40), st.sampled_from([0, 3, 1000]))
+def test_a_folds_neighbours_are_exact_however_its_own_rows_crowd_them(seed, k, drift):
+    rng = np.random.default_rng(seed)
+    vectors, labels = rng.integers(0, 4, (120, 3)), rng.integers(0, 3, 120)  # many equal distances
+    vectors[:, 0] += np.arange(120) * drift // 120
+    expected = []
+    for references, scored in KFold(3).split(vectors):
+        voters = labels[references][oracle.nearest(vectors[references], vectors[scored], k, "l1")[0]]
+        expected.append(np.mean([np.bincount(row).argmax() for row in voters] == labels[scored]))
+    tuning = tune(vectors, labels, k=k, metric="l1", weights="uniform", ties="lowest", folds=3, contiguous=True)
+    assert tuning.best.fold_accuracy == tuple(expected)
 
 
 @pytest.mark.parametrize("balance", [False, True])

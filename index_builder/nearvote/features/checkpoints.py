@@ -36,7 +36,7 @@ def download(name: str, revision: str | None) -> Path:
     _log.info("Fetching %s from the Hugging Face Hub, unless it is cached.", name)
     try:
         return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
-    except (OSError, ValueError) as error:
+    except Exception as error:  # the Hub's own errors, the file system's, and those of its HTTP library
         raise NotFoundError(
             f"Can't get the encoder {name!r}: it is no folder here, and the Hugging Face Hub did not supply it "
             f"({type(error).__name__}). Check the name, the network, and HF_TOKEN for a private model."

@@ -88,8 +88,8 @@ def _shrink(image: Array, grid: Grid, sums: Array, planes: Array) -> None:
                 target[x] = 0
             for beside in range(grid.block_width):
                 for x in range(width):
-                    at = np.uint64((x * grid.block_width + beside) * channels + channel)
-                    target[x] += np.float32(sums[at]) * share
+                    source = np.uint64((x * grid.block_width + beside) * channels + channel)
+                    target[x] += np.float32(sums[source]) * share
 
 
 @subroutine
@@ -132,7 +132,9 @@ def _moments(planes: Array, height: int, width: int) -> tuple[float, float, floa
             line = inside[y * (width + 2) :]
             line_mass = line_x = np.int32(0)
             for x in range(width):
-                ink = np.int32((line[x] - paper) * (line[x] - paper))  # squared, so that the paper's grain weighs little
+                ink = np.int32(
+                    (line[x] - paper) * (line[x] - paper)
+                )  # squared, so that the paper's grain weighs little
                 line_mass = np.int32(line_mass + ink)
                 line_x = np.int32(line_x + ink * np.int32(x))
             mass += int(line_mass)
@@ -143,7 +145,7 @@ def _moments(planes: Array, height: int, width: int) -> tuple[float, float, floa
     if mass == 0:
         return (height - 1) / 2, (width - 1) / 2, 0.0
     center_y, center_x = sum_y / mass, sum_x / mass
-    lean = (sum_xy / mass - center_x * center_y) / (sum_yy / mass - center_y * center_y + _TINY)
+    lean = (sum_xy / mass - center_x * center_y) / (sum_yy / mass - center_y * center_y + 1e-6)
     return center_y, center_x, min(max(lean, -1.0), 1.0)  # past 45 degrees it is a dash, not a slant
 
 

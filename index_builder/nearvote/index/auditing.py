@@ -8,12 +8,11 @@ import numpy as np
 from nearvote.contract import Array, InvalidInputError, Queries
 from nearvote.index.audit_duplicates import Graph, find_groups
 from nearvote.index.index import Index
-from nearvote.index.intake import chunks
 from nearvote.index.options import Settings
 from nearvote.index.voting import vote
 from nearvote.runtime import step
 
-_NEIGHBORS = 10
+_NEIGHBORS = 20
 _NEAR = 0.2  # of the usual distance to the last of those neighbours
 _COSINE_ROUNDING = 1e-9  # an encoder's embeddings of one image differ in their last digits from batch to batch
 _BATCH = 4096
@@ -27,7 +26,7 @@ class Suspect:
     name: str | None
     label: int | str
     suggested: int | str
-    score: float  # from 0 to 1: the suggested label's share of the vote, less the own label's
+    score: float  # from 0 to 1: how far the references around it favour the suggested label over its own
     neighbors: tuple[int, ...]  # the ids that voted, nearest first
 
 
@@ -68,7 +67,7 @@ class Audit:
 def audit(index: Index, test: Queries | None = None, *, near_distance: float | None = None) -> Audit:
     """Find likely wrong labels and duplicates among the references, and the `test` images that repeat one of them.
 
-    Images count as near copies up to `near_distance`. By default that is a fifth of the way to the tenth neighbour, as
+    Images count as near copies up to `near_distance`. By default that is a fifth of the way to the 20th neighbour, as
     the median reference sees it.
     """
     if near_distance is not None and not (isinstance(near_distance, Real) and 0 <= near_distance < np.inf):
@@ -126,23 +125,32 @@ def _suspects(index: Index, graph: Graph) -> tuple[Suspect, ...]:
     # A small class gets a vote small enough to win. A class of one can win none, so it faces the usual vote.
     most = graph.rows.shape[1]
     voters = np.where(sizes > 1, np.minimum(2 * sizes - 3, most), most)[own]
-    suggested, scores = own.copy(), np.zeros(len(own))
+    suggested = np.empty_like(own)
     for k in np.unique(voters).tolist():
-        rows = np.flatnonzero((voters == k) & (own[graph.rows] != own[:, None]).any(axis=1))
-        for part in chunks(len(rows), classes.shape):
-            chosen = rows[part]
-            winners, shares, _ = vote(own[graph.rows[chosen]], graph.distances[chosen], sizes, Settings(k=k))
-            margins = shares.max(axis=1) - shares[np.arange(len(chosen)), own[chosen]]
-            suggested[chosen], scores[chosen] = winners, margins.round(6)
+        rows = np.flatnonzero(voters == k)
+        positions = own[graph.rows[rows]]
+        suggested[rows] = vote(positions, graph.distances[rows], sizes, Settings(k=k), probabilities=False)[0]
 
+    voting = np.arange(most) < voters[:, None]
+    against, support = (_witnesses(graph, voting, own, labels) for labels in (suggested, own))
+    scores = (against - support) / (against + support + 2)  # Laplace's rule: 40 to 0 says more than 1 to 0
     rows = np.flatnonzero(scores > 0)
     rows = rows[np.lexsort((graph.distances[rows, 0], -scores[rows]))]
     ids = graph.ids[rows]
-    neighbors = (
-        tuple(nearest[:k]) for nearest, k in zip(graph.ids[graph.rows[rows]].tolist(), voters[rows], strict=True)
-    )
+    neighbors = (tuple(graph.ids[graph.rows[row, : voters[row]]].tolist()) for row in rows)
     labels, suggestions = classes[own[rows]].tolist(), classes[suggested[rows]].tolist()
     return tuple(map(Suspect, ids.tolist(), _names(index, ids), labels, suggestions, scores[rows].tolist(), neighbors))
+
+
+def _witnesses(graph: Graph, voting: Array, own: Array, labels: Array) -> Array:
+    """How many of each reference's neighbours, and of those whose neighbour it is, have its entry of `labels`.
+
+    The second kind tells a wrong label from a hard image. Both have neighbours of another class, but only the first
+    is an ordinary member of that class, which the other members find near them in turn.
+    """
+    outward = voting & (own[graph.rows] == labels[:, None])
+    inward = voting & (labels[graph.rows] == own[:, None])
+    return np.asarray(outward.sum(axis=1) + np.bincount(graph.rows[inward], minlength=len(own)))
 
 
 def _leaks(index: Index, tested: Array, near: float, same: float, blank_ids: Array) -> tuple[Leak, ...]:

@@ -20,11 +20,10 @@ from nearvote.index.intake import ingest
 from nearvote.index.options import BuildOptions, Options
 from nearvote.index.tuning_folds import Fold, Splitting
 from nearvote.index.tuning_grid import AXES, Search, as_list, plan_searches
+from nearvote.index.tuning_search import search_folds
 from nearvote.index.voting import vote
 from nearvote.runtime import step, thread_count
-from nearvote.search import Space, build_searcher
-
-_BATCH_NEIGHBORS = 1 << 19  # held at a time
+from nearvote.search import Space
 
 
 @dataclass(frozen=True)
@@ -167,28 +166,16 @@ def _cross_validate(
     vectors: Array, classes: Array, rounds: list[Fold], features: str, searches: list[Search], threads: int
 ) -> Iterator[Trial]:
     Space.fit(vectors, "l2", "none")  # names a NaN by its row in the whole set, not in some fold
+    sizes = [np.bincount(classes[fold.references], minlength=classes.max() + 1) for fold in rounds]
+    scored = [len(fold.scored) for fold in rounds]
     for search in searches:
-        accuracy = np.zeros((len(search.votes), len(rounds)))
-        with step(f"Tuning {features}, {search.metric}", sum(len(fold.scored) for fold in rounds)) as advance:
-            for number, fold in enumerate(rounds):
-                sizes = np.bincount(classes[fold.references], minlength=classes.max() + 1)
-                for rows, ids, distances in _neighbors(vectors, fold, search, threads):
-                    voters, truth = classes.take(ids), classes.take(rows)
-                    for place, settings in enumerate(search.votes):
-                        winners = vote(voters, distances, sizes, settings, probabilities=False)[0]
-                        accuracy[place, number] += np.count_nonzero(winners == truth)
-                    advance(len(rows))
-                accuracy[:, number] /= len(fold.scored)
-        for settings, shares in zip(search.votes, accuracy.tolist(), strict=True):
+        correct = np.zeros((len(search.votes), len(rounds)), np.int64)
+        with step(f"Tuning {features}, {search.metric}", sum(scored)) as advance:
+            for fold, rows, found in search_folds(vectors, rounds, search, threads):
+                voters, truth = classes.take(found.ids), classes.take(rows)
+                for place, settings in enumerate(search.votes):
+                    winners = vote(voters, found.distances, sizes[fold], settings, probabilities=False)[0]
+                    correct[place, fold] += np.count_nonzero(winners == truth)
+                advance(len(rows))
+        for settings, shares in zip(search.votes, (correct / scored).tolist(), strict=True):
             yield Trial(settings.k, search.metric, settings.weights, search.normalize, features, tuple(shares))
-
-
-def _neighbors(vectors: Array, fold: Fold, search: Search, threads: int) -> Iterator[tuple[Array, Array, Array]]:
-    k = max(settings.k for settings in search.votes)
-    references = vectors[fold.references]
-    space = Space.fit(references, search.metric, search.normalize)
-    searcher = build_searcher(references, space, ids=fold.references, calibrate=False, threads=threads)
-    size = max(1, _BATCH_NEIGHBORS // k)
-    for start in range(0, len(fold.scored), size):
-        rows = fold.scored[start : start + size]
-        yield rows, *searcher.search(vectors[rows], k, threads=threads)
