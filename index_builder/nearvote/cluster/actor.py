@@ -1,11 +1,16 @@
 """The Ray actor that holds one replica of one shard."""
 
+import pickle
+from functools import partial
 from pathlib import Path
 
-from nearvote.contract import Array, UnavailableError
+from nearvote.contract import UnavailableError
 from nearvote.index.storage.layout import read_shard
 from nearvote.index.storage.manifest import Shard
-from nearvote.search import Found, Searcher, Space, Stored
+from nearvote.search import Searcher, Space, Stored
+
+# Ray passes bytes as they are. Left to serialise small arrays itself, it doubles the time of a call.
+pack, unpack = partial(pickle.dumps, protocol=5), pickle.loads
 
 
 class ShardActor:
@@ -22,14 +27,17 @@ class ShardActor:
             searcher.warm()
             self._searcher = searcher
 
-    def search(self, queries: Array, k: int, recall: float, nprobe: int | None) -> Found:
+    def search(self, request: bytes) -> bytes:
         """The shard's k nearest, or all that it has."""
         searcher = self._loaded()
-        return searcher.search(queries, min(k, len(searcher)), recall=recall, nprobe=nprobe, threads=self._threads)
+        queries, k, recall, nprobe = unpack(request)
+        return pack(
+            searcher.search(queries, min(k, len(searcher)), recall=recall, nprobe=nprobe, threads=self._threads)
+        )
 
-    def vectors(self, ids: Array) -> Array:
+    def vectors(self, ids: bytes) -> bytes:
         """The references with these ids."""
-        return self._loaded().vectors(ids)
+        return pack(self._loaded().vectors(unpack(ids)))
 
     def _loaded(self) -> Searcher:
         if self._searcher is None:

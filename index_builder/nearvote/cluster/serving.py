@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import ray
 
-from nearvote.cluster.actor import ShardActor
+from nearvote.cluster.actor import ShardActor, pack, unpack
 from nearvote.cluster.failures import is_loss, reraise, summary
 from nearvote.cluster.placement import place
 from nearvote.contract import Array, UnavailableError
@@ -66,11 +66,16 @@ class RayShards(Sharded):
     def search(
         self, queries: Array, k: int, *, recall: float = 1, nprobe: int | None = None, threads: int = 1
     ) -> Found:
-        sent = ray.put(queries) if queries.nbytes > _INLINE_BYTES else queries
-        return merge(self._ask("search", dict.fromkeys(range(len(self.sizes)), (sent, k, recall, nprobe))), k)
+        self._check_open()
+        request = pack((queries, k, recall, nprobe))
+        sent = ray.put(request) if len(request) > _INLINE_BYTES else request
+        return merge(self._ask("search", dict.fromkeys(range(len(self.sizes)), sent)), k)
 
     def vectors(self, ids: Array) -> Array:
-        return self.gather(ids, lambda wanted: self._ask("vectors", {shard: (own,) for shard, own in wanted.items()}))
+        self._check_open()
+        return self.gather(
+            ids, lambda wanted: self._ask("vectors", {shard: pack(own) for shard, own in wanted.items()})
+        )
 
     def warm(self) -> None:
         """The actors warmed themselves as they loaded."""
@@ -92,6 +97,10 @@ class RayShards(Sharded):
     def _is_open(self) -> bool:
         return not self._closed.is_set() and bool(ray.is_initialized())
 
+    def _check_open(self) -> None:
+        if not self._is_open():
+            raise UnavailableError("The index is closed.")
+
     def _load(self) -> None:
         try:
             with step("Loading shards on Ray", len(self._all)) as advance:
@@ -107,17 +116,17 @@ class RayShards(Sharded):
         except ray.exceptions.RayError as error:
             reraise(error, "A shard could not be loaded")
 
-    def _ask(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
+    def _ask(self, method: str, requests: Mapping[int, Any]) -> list[Any]:
         """Each named shard's answer, from whichever of its replicas gives one."""
         answers: dict[int, Any] = {}
         failed: list[_Replica] = []
-        while len(answers) < len(arguments):
-            chosen = self._claim([shard for shard in arguments if shard not in answers], failed)
+        while len(answers) < len(requests):
+            chosen = self._claim([shard for shard in requests if shard not in answers], failed)
             try:
-                calls = [getattr(replica.actor, method).remote(*arguments[replica.shard]) for replica in chosen]
+                calls = [getattr(replica.actor, method).remote(requests[replica.shard]) for replica in chosen]
                 for replica, call in zip(chosen, calls, strict=True):
                     try:
-                        answers[replica.shard] = ray.get(call)
+                        answers[replica.shard] = unpack(ray.get(call))
                     except ray.exceptions.RayError as error:
                         if not is_loss(error):
                             reraise(error, f"Shard {replica.shard} could not answer")
@@ -127,12 +136,10 @@ class RayShards(Sharded):
                 with self._counting:
                     for replica in chosen:
                         replica.calls -= 1
-        return [answers[shard] for shard in arguments]
+        return [answers[shard] for shard in requests]
 
     def _claim(self, shards: list[int], failed: list[_Replica]) -> list[_Replica]:
         """The least busy live replica of each of these shards."""
-        if not self._is_open():
-            raise UnavailableError("The index is closed.")
         chosen = []
         with self._counting:
             for shard in shards:
