@@ -2,8 +2,8 @@
 
 python -m benchmarks.tuning [grid] [full-grid] [estimator] [small] [audit]
 
-scikit-learn gets float32, its fastest type, and every core. Under L1 it needs many minutes, so it answers a share of
-the queries and that part of its time is scaled up; the tables say by how much.
+scikit-learn gets every core, and under L1 bytes, on which it is faster than on floats. There it needs many minutes,
+so it answers a share of the queries and that part of its time is scaled up; the tables say by how much.
 """
 
 import argparse
@@ -25,13 +25,13 @@ from nearvote.runtime import cpu_budget
 
 CIFAR = "cifar-10-batches-py"
 KS = [1, 3, 5, 8, 10, 12, 15, 20, 50, 100]
-GRID_SHARE = 20  # scikit-learn scores one in so many of each fold's images
-CHUNK = 256  # queries that scikit-learn hands to a thread
+GRID_SHARE = 10  # scikit-learn scores one in so many of each fold's images
+L1_QUERIES = 1000  # of Fashion-MNIST's 10,000, that it answers
 
 
-def floats(images: Array) -> Array:
-    """Rows of float32."""
-    return images.reshape(len(images), -1).astype(np.float32)
+def rows(images: Array, dtype: type = np.uint8) -> Array:
+    """Each image as one row."""
+    return images.reshape(len(images), -1).astype(dtype)
 
 
 def grid() -> None:
@@ -44,7 +44,7 @@ def grid() -> None:
     folds = [(references, scored[::GRID_SHARE]) for references, scored in KFold(5).split(train.labels)]
     model = neighbors.KNeighborsClassifier(p=1)
     search = GridSearchCV(model, {"n_neighbors": KS}, cv=folds, n_jobs=cpu_budget(), refit=False)
-    results = search.fit(floats(train.images), train.labels).cv_results_
+    results = search.fit(rows(train.images), train.labels).cv_results_
     # From its own clocks, as if the jobs shared the cores perfectly and cost nothing to start.
     their_time = (results["mean_fit_time"] + GRID_SHARE * results["mean_score_time"]).sum() * len(folds) / cpu_budget()
     table = Table("Winner", "tune, s", f"GridSearchCV, s (scoring scaled x{GRID_SHARE})", "Ratio")
@@ -73,18 +73,22 @@ def fit_predict(model: Any, samples: Array, labels: Array, queries: Array) -> tu
 
 
 def estimator() -> None:
-    """Fit plus predict on all of Fashion-MNIST. Both sides get the same float32 arrays."""
+    """Fit plus predict on all of Fashion-MNIST. Both sides get the same arrays."""
     train, test = load(data_dir() / "FashionMNIST"), load(data_dir() / "FashionMNIST", "test")
-    samples, queries = floats(train.images), floats(test.images)
     table = Table("Metric", "Fit, s", "Predict, s", "scikit-learn, s", "Its queries", "Ratio", "Same labels")
-    for p, asked in ((2, len(queries)), (1, CHUNK * cpu_budget())):
+    for p, dtype, asked in (
+        (2, np.float32, len(test.labels)),
+        (2, np.uint8, len(test.labels)),
+        (1, np.uint8, L1_QUERIES),
+    ):
+        samples, queries = rows(train.images, dtype), rows(test.images, dtype)
         runs = [fit_predict(KNeighborsClassifier(p=p), samples, train.labels, queries) for _ in range(3)]
         fitting, predicting, ours = sorted(runs, key=lambda run: run[0] + run[1])[1]
         peer = neighbors.KNeighborsClassifier(p=p, n_jobs=-1)
         their_fit, their_predict, theirs = fit_predict(peer, samples, train.labels, queries[:asked])
         their_time = their_fit + their_predict * len(queries) / asked
         ratio, agreement = their_time / (fitting + predicting), np.mean(ours[:asked] == theirs)
-        table.add(f"l{p}", fitting, predicting, their_time, asked, ratio, f"{agreement:.2%}")
+        table.add(f"l{p}, {samples.dtype}", fitting, predicting, their_time, asked, ratio, f"{agreement:.2%}")
 
 
 def small() -> None:
