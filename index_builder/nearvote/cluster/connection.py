@@ -3,11 +3,12 @@
 import logging
 import os
 import secrets
-import signal
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from importlib.util import find_spec
 
 from nearvote.contract import InvalidInputError, UnauthenticatedError, UnavailableError, UnsupportedError
@@ -38,8 +39,9 @@ def connect(address: str) -> None:
             return
         private = {"include_dashboard": False, "num_cpus": cpu_budget()} if address == "local" else {}
         try:
-            with _keeping_sigterm(), private_ray() if private else nullcontext():
-                ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **private)
+            with private_ray() if private else nullcontext():
+                start = partial(ray.init, address, log_to_driver=False, logging_level=logging.ERROR, **private)
+                _on_lasting_thread(start)
         except ray.exceptions.AuthenticationError as error:
             raise UnauthenticatedError(
                 f"The Ray at {address} refused this process's token. Give it the cluster's in RAY_AUTH_TOKEN."
@@ -79,12 +81,22 @@ def _check_listening(address: str) -> None:
         raise UnavailableError(f"No Ray answers at {address}: {error.strerror or error}.") from error
 
 
-@contextmanager
-def _keeping_sigterm() -> Iterator[None]:
-    """`ray.init` replaces the handler with one that exits at once."""
-    handler = signal.getsignal(signal.SIGTERM)
+def _on_lasting_thread(call: Callable[[], object]) -> None:
+    """Linux kills Ray's processes when the thread that started them ends. And on the main thread, `ray.init` would
+    replace the SIGTERM handler with one that exits at once.
+    """
+    done: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            done.set_result(call())
+        except BaseException as error:
+            done.set_exception(error)
+        else:
+            threading.Event().wait()
+
+    threading.Thread(target=run, name="nearvote-ray", daemon=True).start()
     try:
-        yield
+        done.result()
     finally:
-        if threading.current_thread() is threading.main_thread() and handler is not None:
-            signal.signal(signal.SIGTERM, handler)
+        done.exception()  # even after Ctrl-C, Ray must finish starting under the caller's settings

@@ -103,7 +103,7 @@ def test_a_changed_index_is_reloaded_and_its_old_actors_end(folder, client):
 
 def test_sigterm_ends_the_server_and_its_ray(server):
     server.terminate()
-    assert server.wait(60) == 0
+    assert server.wait(40) == 0  # a Ray that is lost, and not shut down, holds its driver for a minute
     wait_until(lambda: not processes("ray::") + processes("raylet") + processes("gcs_server"))
 
 
