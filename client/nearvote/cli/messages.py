@@ -42,10 +42,18 @@ def shown() -> Iterator[None]:
 
 
 class _Teller(logging.Handler):
-    """Looks standard error up for each message, since the bars replace it while they show."""
+    """Says each thing once. It looks standard error up every time, since the bars replace it while they show."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        tell(record.getMessage())
+        is_routine_event = hasattr(record, "fields") and record.levelno < logging.WARNING  # of the demo's server
+        message = record.getMessage()
+        if not is_routine_event and message not in self._said:
+            self._said.add(message)
+            tell(message)
 
 
 class _Bars:

@@ -100,6 +100,8 @@ class _Subject:
                 )
             self.overrides["k"] = self.settings.k + 1
         self._local = target.classifier if isinstance(target.classifier, Index) else None
+        if self._local is not None:
+            self._local.warm()  # as a server does, so that no kernel is compiled inside a timed pass
         self._passes: dict[float, _Pass] = {}
         self._features: tuple[Array, float] | None = None
 

@@ -69,6 +69,8 @@ def method(evaluation: Evaluation) -> list[str]:
         notes.append(f"Each load ran for {LOAD_SECONDS:g} s.")
     if left_out := max(run.answers.left_out for run in runs):
         notes.append(f"The index holds {left_out:,} of the queries; each was left out of its own vote.")
+    elif evaluation.source.split == "train":
+        notes.append("The index holds none of them unchanged, so they count as held out.")
     if copies := max(run.answers.copies for run in runs):
         notes.append(f"The references hold copies of {copies:,} of the queries. `nearvote audit --test` lists them.")
     return notes

@@ -53,9 +53,12 @@ class Gallery:
             return {}
         if self._index:
             return dict(zip(names, np.asarray(self._index.images_of(list(names))), strict=True))
+        if self._data is None:
+            _log.warning("The report lacks the references' pictures. Give the data that holds them with --data.")
+            return {}
         found: dict[int, Array] = {}
         try:
-            for candidates in self._candidates(names):
+            for candidates in self._candidates(self._data, names):
                 found |= self._confirmed({key: image for key, image in candidates.items() if key not in found})
                 if len(found) == len(names):
                     break
@@ -80,15 +83,13 @@ class Gallery:
         """A batch in any layout that the index takes, as it is shown."""
         return images.reshape(-1, *self._info.shape) if images.ndim == 2 else channels_last(images)
 
-    def _candidates(self, names: Mapping[int, str | None]) -> Iterator[dict[int, Array]]:
+    def _candidates(self, data: str | os.PathLike[str], names: Mapping[int, str | None]) -> Iterator[dict[int, Array]]:
         """Guesses at the references' images, the cheapest first."""
-        if self._data is None:
-            return
-        files = {key: file for key, name in names.items() if name and (file := Path(self._data, name)).is_file()}
+        files = {key: file for key, name in names.items() if name and (file := Path(data, name)).is_file()}
         if files and (recipe := recipe_of(self._info)):
             yield dict(zip(files, decode(list(files.values()), recipe), strict=True))
         for limit in (self._info.count, None):  # a limit may have picked other rows than the first
-            train = load_for(self._info, self._data, limit=limit, **self._reading)
+            train = load_for(self._info, data, limit=limit, **self._reading)
             by_name = {} if train.names is None else {name: row for row, name in enumerate(train.names.tolist())}
             images = self.upright(train.images)
             yield {key: images[row] for key, name in names.items() if (row := by_name.get(name, key)) < len(images)}
