@@ -1,6 +1,7 @@
 """Data files: written once under a name that holds their checksum, and verified whenever they are read."""
 
 import io
+import math
 import mmap
 import os
 import re
@@ -29,6 +30,8 @@ class File(TypedDict):
     name: str
     bytes: int
     xxh3: str
+    dtype: str
+    shape: list[int]
 
 
 @contextmanager
@@ -51,7 +54,8 @@ def write_array(folder: Path, group: str, name: str, array: Array) -> File:
     with file_errors("write", path):
         if not (path.is_file() and _checksum(path) == digest.hexdigest()):
             write_atomically(path, pieces)
-    return File(name=path.name, bytes=sum(map(len, pieces)), xxh3=digest.hexdigest())
+    size = sum(map(len, pieces))
+    return File(name=path.name, bytes=size, xxh3=digest.hexdigest(), dtype=array.dtype.str, shape=list(array.shape))
 
 
 def stored_bytes(name: str, array: Array) -> int:
@@ -92,15 +96,9 @@ def read_array(folder: Path, record: File, mapped: bool) -> Array:
             with path.open("rb") as file:
                 data = np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
     data.flags.writeable = False
-    if path.suffix == ".faiss":
-        return data
-    header = io.BytesIO(data[:4096].tobytes())
-    try:
-        npy.read_magic(header)
-        shape, _, dtype = npy.read_array_header_1_0(header)
-        return data[header.tell() :].view(dtype).reshape(shape)
-    except (ValueError, TypeError) as error:
-        raise damaged(path, "it holds no plain array") from error
+    # The manifest repeats the header, since numpy parses that with `ast`, which is not thread-safe in 3.11.7.
+    dtype, shape = np.dtype(record["dtype"]), record["shape"]
+    return data[size - math.prod(shape) * dtype.itemsize :].view(dtype).reshape(shape)
 
 
 def damaged(path: Path, why: str) -> DamagedIndexError:
