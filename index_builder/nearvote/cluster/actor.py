@@ -4,9 +4,10 @@ import pickle
 from functools import partial
 from pathlib import Path
 
+from nearvote.cluster.failures import check_shared
 from nearvote.contract import UnavailableError
 from nearvote.index.storage.layout import read_shard
-from nearvote.index.storage.manifest import Shard
+from nearvote.index.storage.manifest import MANIFEST, Shard
 from nearvote.search import Searcher, Space, Stored
 
 # Ray passes bytes as they are. Left to serialise small arrays itself, it doubles the time of a call.
@@ -23,6 +24,7 @@ class ShardActor:
     def load(self) -> None:
         """Be ready to search. The checksums keep a restarted actor to the version that the others hold."""
         if self._searcher is None:
+            check_shared(self._folder / MANIFEST)
             searcher = read_shard(self._folder, self._shard, Space.restore(self._space), False, self._threads)
             searcher.warm()
             self._searcher = searcher

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import ray
 
-from nearvote.cluster.failures import reraise
+from nearvote.cluster.failures import check_shared, reraise
 from nearvote.cluster.placement import worker_nodes
 from nearvote.index.storage.manifest import Shard
 from nearvote.index.streaming import ShardJob
@@ -31,6 +31,7 @@ def run_jobs(threads: int | None, jobs: list[ShardJob]) -> Iterator[Shard]:
 
 
 def _run(job: ShardJob, threads: int) -> Shard:
+    check_shared(job.scratch)
     return job.run(threads)
 
 

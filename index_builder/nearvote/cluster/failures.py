@@ -1,10 +1,18 @@
 """Ray's errors as nearvote's."""
 
+import socket
+from pathlib import Path
 from typing import NoReturn
 
 from ray.exceptions import RayTaskError
 
-from nearvote.contract import NearvoteError, UnavailableError
+from nearvote.contract import NearvoteError, StorageError, UnavailableError
+
+
+def check_shared(path: Path) -> None:
+    """On a node: refuse to go on if a file that the driver has seen is not here."""
+    if not path.exists():
+        raise StorageError(f"The node {socket.gethostname()} can't see {path}. Use a path that all nodes share.")
 
 
 def is_loss(error: Exception) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from nearvote.contract import Array, InvalidInputError, Queries, as_batch
 from nearvote.features import Extractor, create_extractor
 from nearvote.index.catalog import Catalog
-from nearvote.index.contents import Contents, check_k, check_shard_size
+from nearvote.index.contents import Contents, check_k, check_shard_size, warn_if_short
 from nearvote.index.intake import Intake, ingest
 from nearvote.index.options import Options
 from nearvote.index.rejection import with_rejection
@@ -69,12 +69,7 @@ def finish(plan: Plan, intake: Intake, space: Space, searcher: Engine, threads: 
     options = plan.options
     if options.kind == "auto" != searcher.kind:
         _log.info("Chose the %s kind, the faster exact one on this data.", searcher.kind)
-    if options.defaults.k > plan.catalog.count:
-        _log.warning(
-            "The default k is %d and the index holds %d references, so queries need a smaller k until it has more.",
-            options.defaults.k,
-            plan.catalog.count,
-        )
+    warn_if_short(options.defaults.k, plan.catalog.count)
     contents = Contents(options.metric, options.normalize, intake, space, searcher, plan.catalog, options.defaults)
     return with_rejection(contents, options.reject, threads) if options.reject else contents
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from nearvote.contract import Array, ConflictError, InvalidInputError, Queries, UnsupportedError
-from nearvote.index.contents import Contents, check_k, check_shard_size
+from nearvote.index.contents import Contents, check_k, check_shard_size, warn_if_short
 from nearvote.index.labels import as_labels, as_names, check_same_type
 from nearvote.index.options import split_reject
 from nearvote.index.rejection import after_drift, with_rejection
 from nearvote.search import Searcher
 
-_ROUNDING = 0.02  # how far one image's features may lie apart between devices, as a share of their length
+_ROUNDING = 0.02  # how far two devices' embeddings of one image may lie apart, as a share of their length
 
 
 def add(contents: Contents, images: Queries, labels: Any, names: Any, threads: int) -> tuple[Contents, Array]:
@@ -48,6 +48,7 @@ def remove(contents: Contents, references: Any, threads: int) -> tuple[Contents,
     if len(ids) == catalog.count:
         raise InvalidInputError(f"That would remove all {len(ids):,} references, and an index needs at least 1.")
     shrunk = contents.changed(searcher=searcher.removed(ids, threads=threads), catalog=catalog.removed(ids))
+    warn_if_short(contents.defaults.k, shrunk.catalog.count)
     return after_drift(shrunk, len(ids), threads), ids
 
 
@@ -99,6 +100,6 @@ def _assign_ids(contents: Contents, vectors: Array, labels: Array, names: Array 
 
 
 def _same(contents: Contents, old: Array, new: Array) -> bool:
+    rounding = _ROUNDING if new.dtype.kind == "f" and not contents.intake.keeps_pixels else 1e-15
     old, new = (contents.space.values(vector[None]).astype(np.float64) for vector in (old, new))
-    rounding = 1e-15 if contents.intake.keeps_pixels else _ROUNDING
     return bool(np.linalg.norm(old - new) <= rounding * np.linalg.norm(old))

@@ -1,5 +1,6 @@
 """One version of an index, and the answers that it gives."""
 
+import logging
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,8 @@ from nearvote.search import Found, Space
 
 MAX_SHARD_SIZE = 100_000_000
 _MOST_REMEMBERED = 256
+
+_log = logging.getLogger("nearvote")
 
 
 def new_version() -> str:
@@ -130,6 +133,12 @@ def check_k(k: int, count: int) -> None:
     """Refuse a k that the index can't fill."""
     if k > count:
         raise InvalidInputError(f"k is {k:,}, and the index holds only {count:,} references. Give a smaller k.")
+
+
+def warn_if_short(k: int, count: int) -> None:
+    """An index may be too small for its default k, since it can grow. Say so before a query fails."""
+    if k > count:
+        _log.warning("The default k is %d and the index holds %d references, so queries need a smaller k.", k, count)
 
 
 def check_shard_size(count: int) -> None:

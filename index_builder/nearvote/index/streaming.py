@@ -90,7 +90,7 @@ def build_with(
     """`build_stored`, with the shards built wherever `run` builds them."""
     folder = as_folder(path).absolute()
     check_destination(folder, force)
-    if isinstance(images, np.ndarray) or not hasattr(images, "shape"):
+    if isinstance(images, np.ndarray) or len(getattr(images, "shape", ())) < 2:
         images = as_batch(images)
     plan = plan_build(count_of(images), labels, names, options)
     intake = _fit(images, plan)

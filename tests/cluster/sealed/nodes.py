@@ -10,7 +10,7 @@ import pytest
 
 from nearvote.cluster import build_on_ray, open_on_ray
 from nearvote.cluster.connection import private_ray
-from nearvote.contract import DamagedIndexError, InvalidInputError, UnavailableError, UnsupportedError
+from nearvote.contract import DamagedIndexError, InvalidInputError, StorageError, UnavailableError, UnsupportedError
 from nearvote.index import Index
 from tests import oracle
 from tests.cluster.sealed.waiting import wait_until
@@ -168,6 +168,13 @@ def test_with_two_replicas_no_call_fails(cluster, folder):
         wait_until(lambda: all_up(index))
         assert [len({node for _, node in copies}) for copies in actors(index)] == [2, 2]
     assert set(outcomes) == {"right"}
+
+
+def test_a_folder_that_the_nodes_do_not_share_is_named(cluster, tmp_path):
+    descriptor = os.open(tmp_path, os.O_RDONLY)
+    only_here = f"/proc/self/fd/{os.dup2(descriptor, 900)}/index"
+    with pytest.raises(StorageError, match="all nodes share"):
+        build_on_ray(only_here, cluster.address, IMAGES, LABELS, shards=2)
 
 
 def test_a_damaged_shard_is_named(cluster, tmp_path):
