@@ -145,8 +145,7 @@ async def _listen(
 
     credentials = tls_credentials(options)
     guards = [] if options.token is None else [TokenGuard(options.token, metrics)]
-    main = grpc.aio.server(interceptors=guards, options=_GRPC_OPTIONS)
-    main.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(wire.SERVICE, service.handlers())])
+    main = grpc.aio.server(handlers=[service], interceptors=guards, options=_GRPC_OPTIONS)
     reflection.enable_server_reflection([wire.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], main)
     address = await start(main, options.port, credentials)
 

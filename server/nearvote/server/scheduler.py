@@ -6,8 +6,6 @@ A job waits in one of three lanes, so that no kind of work holds up a quicker ki
 - small requests have another thread;
 - small requests of a kind that has proved to take microseconds run on the event loop itself, since waking a thread
   would cost more than they do.
-
-No lane ever waits for company. A batch is whatever gathered while the lane was busy.
 """
 
 import asyncio
@@ -25,8 +23,10 @@ _SMALL_BYTES = 1 << 20
 _LARGE_SHARE = 0.75  # of the queue; the rest is kept for small requests
 
 _INSTANT_SECONDS = 0.0005  # the most that a job on the loop is expected to take
-_LOOP_TURN_SECONDS = 0.004
-_THREAD_TURN_SECONDS = 0.1  # bounds the wait for a turn, and the work that a cancelled call wastes
+_ACCEPTING_PASSES = 4  # of the loop, from gRPC's taking a call in to its asking for the handler
+_READING_SECONDS = 0.002  # the longest wait for a call that is being read
+_MOST_COMPANY = 8  # a larger batch saves little more, and leaves the callers idle meanwhile
+
 _FIRST_ROWS = 32  # in a batch of a kind not yet timed
 _MOST_ROWS = 4096
 _MOST_KINDS = 1024
@@ -50,33 +50,38 @@ class Pace:
 
 
 class Lane:
-    """Runs its jobs one batch at a time, on `thread` or else on the loop."""
+    """Runs its jobs one batch at a time. A batch is whatever gathered during the one before."""
 
-    def __init__(self, pace: Pace, metrics: Metrics, thread: ThreadPoolExecutor | None = None) -> None:
+    _turn_seconds: float
+
+    def __init__(self, pace: Pace, metrics: Metrics) -> None:
         self.waiting: dict[Job, None] = {}  # a queue that a cancelled job can leave at once
-        self._pace, self._metrics, self._thread = pace, metrics, thread
-        self._turn_seconds = _THREAD_TURN_SECONDS if thread else _LOOP_TURN_SECONDS
+        self._pace, self._metrics = pace, metrics
         self._loop = asyncio.get_running_loop()
         self._is_busy = False
 
     def add(self, job: Job) -> None:
-        """Queue a job. Its batch starts once the loop has taken in the requests that arrived together with it."""
+        """Queue a job."""
         self.waiting[job] = None
+        self._wake()
+
+    def _wake(self) -> None:
+        """Start a batch, once the loop has taken in the requests that it has already received."""
         if not self._is_busy:
             self._is_busy = True
             self._loop.call_soon(self._start)
 
     def _start(self) -> None:
-        started = time.perf_counter()
-        if not (pieces := self._take(started)):
-            self._is_busy = False
-        elif self._thread:
-            batch = self._loop.run_in_executor(self._thread, run, pieces)
-            batch.add_done_callback(lambda _: self._finish(pieces, batch.result(), started))
+        if pieces := self._take():
+            self._run(pieces, time.perf_counter())
         else:
-            self._finish(pieces, run(pieces), started)
+            self._is_busy = False
 
-    def _take(self, now: float) -> list[Piece]:
+    def _run(self, pieces: list[Piece], started: float) -> None:
+        """Run a batch, and then `_finish` it."""
+        raise NotImplementedError
+
+    def _take(self) -> list[Piece]:
         """One turn's worth of rows, from the first job and those that can share its batch."""
         pieces: list[Piece] = []
         key, room = None, 0
@@ -88,8 +93,6 @@ class Lane:
                 room = _FIRST_ROWS if fit is None else min(max(fit, _SMALL_ROWS), _MOST_ROWS)
             elif job.key != key or job.count - job.taken > room:
                 continue
-            if not job.taken:
-                self._metrics.queue_seconds.observe(now - job.arrived)
             rows = min(job.count - job.taken, room)
             pieces.append(Piece(job, job.taken, rows))
             job.taken += rows
@@ -97,13 +100,10 @@ class Lane:
         return pieces
 
     def _finish(self, pieces: list[Piece], outcomes: list[bytes | Exception], started: float) -> None:
-        seconds, rows = time.perf_counter() - started, sum(piece.rows for piece in pieces)
-        self._metrics.search_seconds.observe(seconds)
-        self._metrics.batch_size.observe(rows)
-        if all(isinstance(outcome, bytes) for outcome in outcomes):
-            self._pace.record(pieces[0].job.key, seconds / rows)
+        seconds, has_failed = time.perf_counter() - started, False
         for (job, _, _), outcome in zip(pieces, outcomes, strict=True):
             self.waiting.pop(job, None)
+            has_failed |= isinstance(outcome, Exception)
             if job.answer.done():
                 continue
             if isinstance(outcome, Exception):
@@ -114,10 +114,92 @@ class Lane:
                 job.answer.set_result(b"".join([*job.replies, job.suffix]))
             else:
                 self.waiting[job] = None
+        self._loop.call_soon(self._record, pieces, started, seconds, has_failed)  # after the replies have left
+        self._is_busy = False
         if self.waiting:
+            self._wake()
+
+    def _record(self, pieces: list[Piece], started: float, seconds: float, has_failed: bool) -> None:
+        rows = sum(piece.rows for piece in pieces)
+        if not has_failed:
+            self._pace.record(pieces[0].job.key, seconds / rows)
+        self._metrics.search_seconds.observe(seconds)
+        self._metrics.batch_size.observe(rows)
+        for piece in pieces:
+            if not piece.first:
+                self._metrics.queue_seconds.observe(started - piece.job.arrived)
+
+
+class ThreadLane(Lane):
+    """A lane with a thread of its own."""
+
+    _turn_seconds = 0.1  # bounds the wait for a turn, and the work that a cancelled call wastes
+
+    def __init__(self, pace: Pace, metrics: Metrics) -> None:
+        super().__init__(pace, metrics)
+        self.thread = ThreadPoolExecutor(1, "nearvote-lane")
+
+    def _run(self, pieces: list[Piece], started: float) -> None:
+        batch = self._loop.run_in_executor(self.thread, run, pieces)
+        batch.add_done_callback(lambda _: self._finish(pieces, batch.result(), started))
+
+
+class LoopLane(Lane):
+    """A lane on the event loop.
+
+    While the loop is busy, calls queue inside gRPC, which hands them over one at a time and a few passes of the loop
+    apart. So while calls come that close, a batch waits out those passes, and the reading of any call that they turn
+    up. A call that comes alone runs at once.
+    """
+
+    _turn_seconds = 0.004
+
+    def __init__(self, pace: Pace, metrics: Metrics) -> None:
+        super().__init__(pace, metrics)
+        self._is_crowded = False
+        self._is_call_coming = False
+        self._passes_left = 0  # of those that follow the last batch
+        self._pause: asyncio.TimerHandle | None = None
+
+    def expect_call(self) -> None:
+        """gRPC has accepted a call, and is reading it."""
+        self._is_call_coming = True
+        self._is_crowded |= self._passes_left > 0
+
+    def call_came(self) -> None:
+        """A call has been read, whichever lane takes it."""
+        self._is_call_coming = False
+        if self._pause:
+            self._pause.cancel()
+            self._pause = None
             self._loop.call_soon(self._start)
+
+    def add(self, job: Job) -> None:
+        if self._is_busy or self._is_crowded or self._passes_left:
+            super().add(job)
         else:
-            self._is_busy = False
+            self.waiting[job] = None
+            super()._start()
+
+    def _start(self, passes: int = _ACCEPTING_PASSES) -> None:
+        if len(self.waiting) >= _MOST_COMPANY or not (passes or self._is_call_coming):
+            super()._start()
+        elif self._is_call_coming:
+            self._pause = self._loop.call_later(_READING_SECONDS, self.call_came)
+        else:
+            self._loop.call_soon(self._start, passes - 1)
+
+    def _run(self, pieces: list[Piece], started: float) -> None:
+        self._finish(pieces, run(pieces), started)
+        self._is_crowded = len(pieces) > 1
+        if not self._passes_left:
+            self._loop.call_soon(self._count_pass)
+        self._passes_left = _ACCEPTING_PASSES
+
+    def _count_pass(self) -> None:
+        self._passes_left -= 1
+        if self._passes_left:
+            self._loop.call_soon(self._count_pass)
 
 
 class Scheduler:
@@ -126,13 +208,16 @@ class Scheduler:
     def __init__(self, options: ServerOptions, metrics: Metrics) -> None:
         self.calls = self.bytes = 0
         self._most_calls, self._most_bytes = options.queue_calls, options.queue_megabytes << 20
-        self._threads = [ThreadPoolExecutor(1, f"nearvote-{lane}") for lane in ("small", "large")]
         self._small_pace = Pace()
-        self._instant = Lane(self._small_pace, metrics)
-        self._small = Lane(self._small_pace, metrics, self._threads[0])
-        self._large = Lane(Pace(), metrics, self._threads[1])
+        self._instant = LoopLane(self._small_pace, metrics)
+        self._small = ThreadLane(self._small_pace, metrics)
+        self._large = ThreadLane(Pace(), metrics)
         metrics.queued_calls.set_function(lambda: self.calls)
         metrics.queued_bytes.set_function(lambda: self.bytes)
+
+    def expect_call(self) -> None:
+        """Note that gRPC has accepted a call, and will `submit` it once it is read."""
+        self._instant.expect_call()
 
     def has_room(self, job: Job) -> bool:
         """Whether the queue can take the job. An empty one takes any."""
@@ -147,6 +232,7 @@ class Scheduler:
             raise OverloadedError("The server's queue is full. Try again shortly.")
         self.calls += 1
         self.bytes += job.size
+        self._instant.call_came()
         self._lane(job).add(job)
 
     def release(self, job: Job) -> None:
@@ -159,8 +245,8 @@ class Scheduler:
 
     def close(self) -> None:
         """Wait for the batches in progress."""
-        for thread in self._threads:
-            thread.shutdown()
+        self._small.thread.shutdown()
+        self._large.thread.shutdown()
 
     def _lane(self, job: Job) -> Lane:
         if not _is_small(job):

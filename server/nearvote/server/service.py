@@ -25,7 +25,7 @@ _AHEAD_REQUESTS = 64
 _AHEAD_BYTES = 4 << 20
 
 
-class Service:
+class Service(grpc.GenericRpcHandler):
     """Takes and returns messages as bytes: a malformed one is then the caller's error, and replies can be joined."""
 
     def __init__(self, catalog: Catalog, scheduler: Scheduler, metrics: Metrics) -> None:
@@ -34,16 +34,21 @@ class Service:
         self.loaded = asyncio.Event()
         self.open_batches = 0  # streams between two parts of one batch
 
-    def handlers(self) -> dict[str, Any]:
-        """The methods, by name."""
-        calls = self._metrics.calls.labels
-        handlers: dict[str, Any] = {}
-        handlers["Describe"] = grpc.unary_unary_rpc_method_handler(partial(self._describe, calls("Describe")))
+        unary, streaming = grpc.unary_unary_rpc_method_handler, grpc.stream_stream_rpc_method_handler
+        calls = metrics.calls.labels
+        self._handlers: dict[str, Any] = {"Describe": unary(partial(self._describe, calls("Describe")))}
         for name, kind in (("Classify", pb.ClassifyRequest), ("Search", pb.SearchRequest)):
-            streaming = f"{name}Stream"
-            handlers[name] = grpc.unary_unary_rpc_method_handler(partial(self._unary, kind, calls(name)))
-            handlers[streaming] = grpc.stream_stream_rpc_method_handler(partial(self._stream, kind, calls(streaming)))
-        return handlers
+            self._handlers[name] = unary(partial(self._unary, kind, calls(name)))
+            self._handlers[f"{name}Stream"] = streaming(partial(self._stream, kind, calls(f"{name}Stream")))
+
+    def service(self, handler_call_details: Any) -> Any:
+        """The handler for a call that gRPC has just accepted, if the call is ours."""
+        service, _, method = handler_call_details.method[1:].partition("/")
+        if service != wire.SERVICE:
+            return None
+        if method in ("Classify", "Search"):
+            self.scheduler.expect_call()
+        return self._handlers.get(method)
 
     def check_open(self) -> None:
         """Refuse new work once the server is stopping."""
