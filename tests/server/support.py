@@ -85,9 +85,8 @@ class GatedIndex(Index):
 
     @classmethod
     def create(cls, holds=lambda queries: True):
-        index = cls.build(REFERENCES, LABELS)
-        index.batches, index.holds, index.gate = [], holds, threading.Event()
-        return index
+        shared = {"batches": [], "holds": staticmethod(holds), "gate": threading.Event()}  # the server takes a copy
+        return type("Gated", (cls,), shared).build(REFERENCES, LABELS)
 
     def classify(self, queries, k=None, **options):
         self.batches.append(len(queries) if np.ndim(queries) != 2 else 1)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from nearvote.client import Client
+from nearvote.contract import InvalidInputError
 from nearvote.index import MANIFEST, Index
 from nearvote.server import running
 from nearvote.v1 import classifier_pb2 as pb
@@ -141,6 +142,8 @@ def test_a_continued_batch_keeps_its_version_which_is_then_closed(tmp_path, monk
             return next(replies).version
 
         assert version(continued=True) == old.version
+        with pytest.raises(InvalidInputError):
+            client.classify(b"a failed call holds nothing back")
         new = stored(tmp_path, 10)
         assert_serves(client, new)
         assert (version(continued=True), closed) == (old.version, [])

@@ -76,7 +76,7 @@ def test_a_queue_full_of_calls_refuses_at_once_and_recovers(start):
     assert metric(held.server, "nearvote_queued_bytes") == 0
 
 
-@pytest.mark.parametrize("bound", [{"queue_megabytes": 1}, {"queue_calls": 4}])
+@pytest.mark.parametrize("bound", [{"queue_megabytes": 1}, {"queue_calls": 12}])
 def test_large_requests_fill_only_their_share_and_starve_nothing(start, bound):
     held = start(holds=lambda queries: queries.ndim == 3, **bound)
     large = request(noise(1000))

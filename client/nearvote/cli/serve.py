@@ -62,7 +62,6 @@ def serve(
     """Serve indexes over gRPC, and pick up their changes."""
     folders = _by_name(indexes)
     token = token_file.read_text("utf-8-sig", "replace") if token_file else os.environ.get(_PREFIX + "TOKEN")
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its C library would write lines of another form into the log
 
     from nearvote import server
 

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -63,11 +64,11 @@ class Exchange(Generic[Result]):
     accepted: ClassVar[tuple[str, ...]]
 
     def __init__(self, index: str, memory: Memory, k: int | None, options: Mapping[str, Any]) -> None:
-        if unknown := options.keys() - self.accepted:
-            names = ", ".join(self.accepted)
-            raise InvalidInputError(f"There is no option {min(unknown)!r} here. The options are {names}.")
         self._index, self._memory = index, memory
-        self._options = wire.encode_options({"k": k, **options}) if options or k is not None else None
+        try:
+            self._options = _remembered_options(self.accepted, k=k, **options)
+        except TypeError:  # an unhashable value goes on to be refused
+            self._options = _checked_options(self.accepted, k=k, **options)
         self._waiting: deque[_Part] = deque()
         self._results: list[Result] = []
 
@@ -190,6 +191,15 @@ class Classifying(Exchange[Votes]):
         neighbors = _join_neighbors([part.neighbors for part in parts])
         labels, probabilities, known = (_column(parts, name) for name in ("labels", "probabilities", "known"))
         return Votes(labels, probabilities, parts[0].classes, known, neighbors)
+
+
+def _checked_options(accepted: tuple[str, ...], /, k: int | None, **options: Any) -> pb.Options | None:
+    if unknown := options.keys() - accepted:
+        raise InvalidInputError(f"There is no option {min(unknown)!r} here. The options are {', '.join(accepted)}.")
+    return wire.encode_options({"k": k, **options}) if options or k is not None else None
+
+
+_remembered_options = lru_cache(maxsize=256, typed=True)(_checked_options)
 
 
 def _join_neighbors(parts: list[Neighbors]) -> Neighbors:

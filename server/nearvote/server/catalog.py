@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import time
-import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -26,11 +25,12 @@ _RETRY_SECONDS = 60  # for a replacement that failed and has not changed since: 
 
 
 class Served:
-    """One version of one index, warm. It lives for as long as a call uses it."""
+    """One version of one index, warm."""
 
     def __init__(self, name: str, index: Index, is_in_memory: bool) -> None:
         index.warm()
         self.name, self.index, self.info = name, index, index.info()
+        self.users = 0  # admitted jobs, and streams that are pinned to it
         self.shapes = (self.info.shape, self.info.given_shape)
         self.is_in_memory = is_in_memory  # so that a search never waits for a disk or a network
 
@@ -43,6 +43,11 @@ class Served:
     def classes(self) -> bytes:
         """The part of a reply that lists all classes."""
         return wire.encode_classes(self.index.classes)
+
+    def close(self) -> None:
+        """Release the index now: a failed call's traceback may refer to this object until the next full collection."""
+        self.index.close()
+        del self.index
 
 
 class Catalog:
@@ -57,7 +62,7 @@ class Catalog:
             if not isinstance(source, Index):
                 stored_version(source)  # a wrong path fails before anything listens or loads
         self._sources, self._options, self._metrics = dict(sources), options, metrics
-        self._opened: list[tuple[weakref.ref[Served], Index]] = []
+        self._opened: list[Served] = []
         self._failed: dict[str, tuple[object, float]] = {}
         self.served: dict[str, Served] = {}
 
@@ -88,18 +93,17 @@ class Catalog:
             for name, source in self._sources.items():
                 if not isinstance(source, Index):
                     self._install(await asyncio.to_thread(self._replacement, name, Path(source)))
-            if any(served() is None for served, _ in self._opened):
-                await asyncio.to_thread(self._close_unused)
+            while unused := next((one for one in self._opened if self._is_unused(one)), None):
+                self._opened.remove(unused)
+                await asyncio.to_thread(unused.close)
 
     def close(self) -> None:
         """Release the indexes that were opened here."""
         while self._opened:
-            self._opened.pop()[1].close()
+            self._opened.pop().close()
 
-    def _close_unused(self) -> None:
-        for entry in [entry for entry in self._opened if entry[0]() is None]:
-            self._opened.remove(entry)
-            entry[1].close()
+    def _is_unused(self, served: Served) -> bool:
+        return served is not self.served[served.name] and not served.users
 
     def _install(self, served: Served | None) -> None:
         if served:
@@ -127,7 +131,7 @@ class Catalog:
         except BaseException:
             index.close()
             raise
-        self._opened.append((weakref.ref(served), index))
+        self._opened.append(served)
         return served
 
     def _replacement(self, name: str, folder: Path) -> Served | None:

@@ -20,7 +20,10 @@ from nearvote.server.options import ServerOptions
 
 _SMALL_ROWS = 16
 _SMALL_BYTES = 1 << 20
-_LARGE_SHARE = 0.75  # of the queue; the rest is kept for small requests
+
+# Large requests get only these shares of the queue. That keeps room for small ones, and their own wait short.
+_LARGE_CALLS = 0.25
+_LARGE_BYTES = 0.75
 
 _INSTANT_SECONDS = 0.0005  # the most that a job on the loop is expected to take
 _ACCEPTING_PASSES = 4  # of the loop, from gRPC's taking a call in to its asking for the handler
@@ -221,9 +224,9 @@ class Scheduler:
 
     def has_room(self, job: Job) -> bool:
         """Whether the queue can take the job. An empty one takes any."""
-        share = 1 if _is_small(job) else _LARGE_SHARE
+        calls, size = (1, 1) if _is_small(job) else (_LARGE_CALLS, _LARGE_BYTES)
         return not self.calls or (
-            self.calls < share * self._most_calls and self.bytes + job.size <= share * self._most_bytes
+            self.calls < calls * self._most_calls and self.bytes + job.size <= size * self._most_bytes
         )
 
     def submit(self, job: Job, *, is_promised: bool = False) -> None:
@@ -231,6 +234,7 @@ class Scheduler:
         if not (is_promised or self.has_room(job)):
             raise OverloadedError("The server's queue is full. Try again shortly.")
         self.calls += 1
+        job.served.users += 1
         self.bytes += job.size
         self._instant.call_came()
         self._lane(job).add(job)
@@ -238,6 +242,7 @@ class Scheduler:
     def release(self, job: Job) -> None:
         """Free the job's room, and drop whatever of its work is not done."""
         self.calls -= 1
+        job.served.users -= 1
         self.bytes -= job.size
         job.answer.cancel()
         for lane in (self._instant, self._small, self._large):

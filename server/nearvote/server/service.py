@@ -155,11 +155,13 @@ class _Stream:
         job = Job(self._pinned or service.catalog.find(request.index), request, len(message))
         # A stream that is under way is slowed by a full queue, not broken: it keeps one request's place.
         is_under_way = bool(self._jobs or self._pinned)
-        self._pin(job.served if request.continued else None)
+        is_continued = request.continued
         del request
+        self._pin(job.served)
         while self._jobs and not scheduler.has_room(job):
             await _next(self._written)
         scheduler.submit(job, is_promised=is_under_way)
+        self._pin(job.served if is_continued else None)
         self._jobs.append(job)
         self._bytes += job.size
         self._read.set()
@@ -190,7 +192,10 @@ class _Stream:
             self._service.scheduler.release(self._jobs.pop())
 
     def _pin(self, served: Served | None) -> None:
-        self._service.open_batches += bool(served) - bool(self._pinned)
+        for one, change in ((self._pinned, -1), (served, 1)):
+            if one:
+                one.users += change
+                self._service.open_batches += change
         self._pinned = served
 
 

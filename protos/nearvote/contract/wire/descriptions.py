@@ -18,7 +18,7 @@ def encode_info(name: str, info: IndexInfo) -> pb.IndexInfo:
     """Describe the index that is served as `name`."""
     return pb.IndexInfo(
         name=name,
-        classes=pb.Labels(**encode_labels(list(info.classes), isinstance(info.classes[0], str))),
+        classes=encode_labels(list(info.classes), isinstance(info.classes[0], str)),
         defaults=encode_options({option: getattr(info, option) for option in _DEFAULTS}),
         **{field: getattr(info, field) for field in _SCALARS + _TUPLES},
     )

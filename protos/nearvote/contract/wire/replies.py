@@ -4,8 +4,6 @@ Replies are columns of plain values, so no Python loop runs over the queries. An
 messages as one with their lists joined, a batch's reply is just the bytes of its parts' replies.
 """
 
-from collections.abc import Iterable, Iterator
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,7 @@ from nearvote.contract.results import Array, Neighbors, Votes
 from nearvote.v1 import classifier_pb2 as pb
 
 
-def encode_labels(labels: list[Any], are_strings: bool) -> dict[str, Any]:
+def encode_labels(labels: list[Any], are_strings: bool) -> Any:
     """The fields of a `Labels` message."""
     return {"strings": labels, "are_strings": True} if are_strings else {"integers": labels}
 
@@ -30,7 +28,7 @@ def encode_neighbors(found: Neighbors, counts: list[int]) -> list[bytes]:
     """One `SearchResponse` for each run of `counts` queries."""
     return [
         pb.SearchResponse(version=found.version, neighbors=neighbors).SerializeToString()
-        for neighbors in _neighbor_fields(found, _runs(counts))
+        for neighbors in _neighbor_fields(found, counts)
     ]
 
 
@@ -49,60 +47,65 @@ def decode_neighbors(reply: pb.SearchResponse | pb.ClassifyResponse, dtype: np.d
 
 def encode_votes(votes: Votes, counts: list[int]) -> list[bytes]:
     """One `ClassifyResponse` for each run of `counts` queries."""
+    labels, known, are_strings = votes.labels.tolist(), votes.known.tolist(), votes.classes.dtype.kind == "U"
     rows, columns = votes.probabilities.nonzero()
-    voted, probabilities = votes.classes[columns].tolist(), votes.probabilities[rows, columns].tolist()
-    voted_counts = np.bincount(rows).tolist()  # every query has a vote
-    labels, known = votes.labels.tolist(), votes.known.tolist()
-    runs, are_strings = _runs(counts), votes.classes.dtype.kind == "U"
-    voted_runs = _runs(sum(voted_counts[run]) for run in runs)
+    if len(labels) == 1:  # the common call, where each further numpy routine costs more than all the rest here
+        places, voted_counts = columns, [len(columns)]
+    else:
+        places, voted_counts = rows * len(votes.classes) + columns, np.bincount(rows).tolist()
+    voted, probabilities = votes.classes.take(columns).tolist(), votes.probabilities.take(places).tolist()
     replies = []
-    for run, voted_run, neighbors in zip(runs, voted_runs, _neighbor_fields(votes.neighbors, runs), strict=True):
-        fields: dict[str, Any] = {
-            "labels": encode_labels(labels[run], are_strings),
-            "shares": {
-                "counts": voted_counts[run],
-                "labels": encode_labels(voted[voted_run], are_strings),
-                "probabilities": probabilities[voted_run],
-            },
+    run = voted_run = slice(0)
+    for count, neighbors in zip(counts, _neighbor_fields(votes.neighbors, counts), strict=True):
+        run = slice(run.stop, run.stop + count)
+        voted_run = slice(voted_run.stop, voted_run.stop + sum(voted_counts[run]))
+        shares: Any = {
+            "counts": voted_counts[run],
+            "labels": encode_labels(voted[voted_run], are_strings),
+            "probabilities": probabilities[voted_run],
         }
-        reply = pb.ClassifyResponse(version=votes.neighbors.version, known=known[run], neighbors=neighbors, **fields)
+        reply = pb.ClassifyResponse(
+            version=votes.neighbors.version,
+            labels=encode_labels(labels[run], are_strings),
+            known=known[run],
+            shares=shares,
+            neighbors=neighbors,
+        )
         replies.append(reply.SerializeToString())
     return replies
 
 
 def encode_classes(classes: Array) -> bytes:
     """What to append to a `ClassifyResponse` so that it lists all classes."""
-    return pb.ClassifyResponse(
-        classes=pb.Labels(**encode_labels(classes.tolist(), classes.dtype.kind == "U"))
-    ).SerializeToString()
+    return pb.ClassifyResponse(classes=encode_labels(classes.tolist(), classes.dtype.kind == "U")).SerializeToString()
 
 
 def decode_votes(reply: pb.ClassifyResponse, classes: Array) -> Votes:
     """The votes in a reply, with a column of probabilities for each of its version's `classes`."""
     labels, shares = decode_labels(reply.labels, classes.dtype), reply.shares
     probabilities = np.zeros((len(labels), len(classes)))
-    rows = 0 if len(labels) == 1 else np.arange(len(labels)).repeat(shares.counts[:])
-    probabilities[rows, classes.searchsorted(decode_labels(shares.labels, classes.dtype))] = shares.probabilities[:]
+    places = classes.searchsorted(decode_labels(shares.labels, classes.dtype))
+    if len(labels) > 1:
+        places += np.arange(0, probabilities.size, len(classes)).repeat(shares.counts[:])
+    probabilities.put(places, shares.probabilities[:])
     known = np.array(reply.known[:], np.bool_)
     return Votes(labels, probabilities, classes, known, decode_neighbors(reply, classes.dtype))
 
 
-def _runs(counts: Iterable[int]) -> list[slice]:
-    return [slice(start, stop) for start, stop in pairwise(accumulate(counts, initial=0))]
-
-
-def _neighbor_fields(found: Neighbors, runs: list[slice]) -> Iterator[Any]:
-    """The fields of a `Neighbors` message for each run of queries."""
-    k = found.ids.shape[1]
+def _neighbor_fields(found: Neighbors, counts: list[int]) -> list[Any]:
+    """The fields of a `Neighbors` message for each run of `counts` queries."""
+    k, are_strings = found.ids.shape[1], found.labels.dtype.kind == "U"
     ids, distances, labels = found.ids.ravel().tolist(), found.distances.ravel().tolist(), found.labels.ravel().tolist()
-    names = [] if found.names is None else found.names.ravel().tolist()
-    for run in runs:
-        own = slice(run.start * k, run.stop * k)
-        yield {
+    names = None if found.names is None else found.names.ravel().tolist()
+    messages = []
+    run = slice(0)
+    for count in counts:
+        run = slice(run.stop, run.stop + count * k)
+        fields = {
             "k": k,
-            "ids": ids[own],
-            "distances": distances[own],
-            "labels": encode_labels(labels[own], found.labels.dtype.kind == "U"),
-            "names": names[own],
-            "has_names": found.names is not None,
+            "ids": ids[run],
+            "distances": distances[run],
+            "labels": encode_labels(labels[run], are_strings),
         }
+        messages.append(fields if names is None else {**fields, "names": names[run], "has_names": True})
+    return messages

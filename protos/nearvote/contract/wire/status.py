@@ -49,7 +49,8 @@ def decode_error(failure: Any, address: str) -> errors.NearvoteError:
     if kind := _BY_REASON.get(_reason(failure.trailing_metadata() or ())):
         return kind(failure.details())
     kind, message = _BY_CODE.get(failure.code(), (errors.NearvoteError, "The call to {} failed."))
-    return kind(f"{message.format(address)} ({failure.code().name}: {failure.details()})")
+    cause = (failure.details() or "").rpartition("last error: ")[2]
+    return kind(f"{message.format(address)} ({failure.code().name}: {cause})")
 
 
 def _reason(metadata: Iterable[tuple[str, Any]]) -> str:
