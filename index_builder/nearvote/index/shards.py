@@ -1,12 +1,16 @@
 """Several searchers that answer as one."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from nearvote.contract import Array, Kind
+from nearvote.runtime import run_parts
 from nearvote.search import Found, Searcher, merge
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Engine(Protocol):
@@ -46,7 +50,7 @@ class Sharded:
 
 
 class Shards(Sharded):
-    """Shards in this process. Each gets every thread in its turn."""
+    """Shards in this process."""
 
     def __init__(self, kinds: Sequence[Kind], sizes: Sequence[int], part: Callable[[int], Searcher]) -> None:
         super().__init__(kinds, sizes)
@@ -62,11 +66,14 @@ class Shards(Sharded):
     def search(
         self, queries: Array, k: int, *, recall: float = 1, nprobe: int | None = None, threads: int = 1
     ) -> Found:
-        found = [
-            self.part(shard).search(queries, min(k, size), recall=recall, nprobe=nprobe, threads=threads)
-            for shard, size in enumerate(self.sizes)
-        ]
-        return merge(found, k)
+        # A large batch keeps every thread busy in one shard. A small one leaves threads over for other shards.
+        within = min(threads, len(queries))
+
+        def search_shard(shard: int) -> Found:
+            size = self.sizes[shard]
+            return self.part(shard).search(queries, min(k, size), recall=recall, nprobe=nprobe, threads=within)
+
+        return merge(each(search_shard, range(len(self.sizes)), threads // within), k)
 
     def vectors(self, ids: Array) -> Array:
         return self.gather(ids, lambda wanted: [self.part(shard).vectors(own) for shard, own in wanted.items()])
@@ -74,6 +81,13 @@ class Shards(Sharded):
     def warm(self) -> None:
         for shard in range(len(self.sizes)):
             self.part(shard).warm()
+
+
+def each(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """`work` of each item, in order, from up to `threads` threads."""
+    results: dict[int, Result] = {}
+    run_parts(lambda part: results.update({part.start: work(items[part.start])}), len(items), 1, threads)
+    return [results[place] for place in range(len(items))]
 
 
 def split(count: int, shards: int) -> list[range]:

@@ -29,6 +29,19 @@ from nearvote.search import Space, Stored
 _BLOCK_VALUES = 1 << 24
 
 
+class _Unmapping(np.ndarray[Any, Any]):
+    """An array that, if it maps a file, lets go of the pages of earlier slices: they count as this process's memory."""
+
+    def __getitem__(self, key: Any) -> Any:
+        owner: object = self
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        # A writable mapping may be private, and would lose its changes.
+        if isinstance(owner, mmap.mmap) and memoryview(owner).readonly and hasattr(mmap, "MADV_DONTNEED"):
+            owner.madvise(mmap.MADV_DONTNEED)
+        return np.asarray(self)[key]
+
+
 @dataclass(frozen=True)
 class ShardJob:
     """Turns one scratch file of vectors into a shard's files, beside it."""
@@ -43,7 +56,7 @@ class ShardJob:
     def run(self, threads: int) -> Shard:
         """Build and write the shard. Running it again does no harm."""
         with file_errors("read", self.scratch):
-            vectors = np.asarray(np.memmap(self.scratch, self.dtype, "r")).reshape(len(self.ids), -1)
+            vectors = np.memmap(self.scratch, self.dtype, "r").reshape(len(self.ids), -1).view(_Unmapping)
         searcher = build_shard(vectors, self.ids, Space.restore(self.space), self.options, threads)
         return write_shard(self.scratch.parent, self.number, searcher, threads)
 
@@ -92,6 +105,8 @@ def build_with(
     check_destination(folder, force)
     if isinstance(images, np.ndarray) or len(getattr(images, "shape", ())) < 2:
         images = as_batch(images)
+    if isinstance(images, np.ndarray):
+        images = images.view(_Unmapping)
     plan = plan_build(count_of(images), labels, names, options)
     intake = _fit(images, plan)
     with writing(folder) as writer:
@@ -142,13 +157,3 @@ def _blocks(images: Any, ids: range, shape: tuple[int, ...]) -> Iterator[Batch]:
     rows = max(1, _BLOCK_VALUES // max(1, math.prod(shape)))
     for start in ids[::rows]:
         yield as_batch(images[start : min(start + rows, ids.stop)])
-        _release_pages(images)
-
-
-def _release_pages(images: Any) -> None:
-    """Unmap what has been read of a mapped file, which would otherwise count as this process's memory."""
-    while isinstance(images, np.ndarray):
-        images = images.base
-    # A writable mapping may be private, and would lose its changes.
-    if isinstance(images, mmap.mmap) and memoryview(images).readonly and hasattr(mmap, "MADV_DONTNEED"):
-        images.madvise(mmap.MADV_DONTNEED)

@@ -5,16 +5,15 @@ from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 
-from nearvote.contract import Array, DamagedIndexError, StorageError, UnsupportedError
+from nearvote.contract import DamagedIndexError, StorageError, UnsupportedError
 from nearvote.index.catalog import Catalog
 from nearvote.index.contents import Contents, Rejection
 from nearvote.index.intake import Intake
 from nearvote.index.options import Settings
-from nearvote.index.shards import Engine, Shards
-from nearvote.index.storage.files import File, read_array, stored_bytes, write_array
+from nearvote.index.shards import Engine, Shards, each
+from nearvote.index.storage.files import read_array, stored_bytes, write_array
 from nearvote.index.storage.folder import Writer
 from nearvote.index.storage.manifest import Manifest, Part, Shard, read_manifest
-from nearvote.runtime import run_parts
 from nearvote.search import Searcher, Space, Stored, restore_searcher
 
 
@@ -121,24 +120,10 @@ def _read_contents(folder: Path, manifest: Manifest, open_shards: Callable[[Mani
 
 
 def _write_part(folder: Path, group: str, stored: Stored, threads: int) -> Part:
-    names = list(stored.arrays)
-    files: dict[str, File] = {}
-
-    def write(part: slice) -> None:
-        name = names[part.start]
-        files[name] = write_array(folder, group, name, stored.arrays[name])
-
-    run_parts(write, len(names), 1, threads)
-    return Part(settings=stored.settings, files={name: files[name] for name in names})
+    files = each(lambda name: write_array(folder, group, name, stored.arrays[name]), list(stored.arrays), threads)
+    return Part(settings=stored.settings, files=dict(zip(stored.arrays, files, strict=True)))
 
 
-def _read_part(folder: Path, stored: Part, mapped: bool, threads: int) -> Stored:
-    names = list(stored["files"])
-    arrays: dict[str, Array] = {}
-
-    def read(part: slice) -> None:
-        name = names[part.start]
-        arrays[name] = read_array(folder, stored["files"][name], mapped)
-
-    run_parts(read, len(names), 1, threads)
-    return Stored(stored["settings"], arrays)
+def _read_part(folder: Path, part: Part, mapped: bool, threads: int) -> Stored:
+    arrays = each(lambda file: read_array(folder, file, mapped), list(part["files"].values()), threads)
+    return Stored(part["settings"], dict(zip(part["files"], arrays, strict=True)))
