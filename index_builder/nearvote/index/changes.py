@@ -78,7 +78,7 @@ def _assign_ids(contents: Contents, vectors: Array, labels: Array, names: Array 
     holders = catalog.named(names.tolist())
     old_ids = [reference for group in holders.values() for reference in group]
     old_labels = catalog.classes[catalog.positions[old_ids]]
-    old_vectors = contents.searcher.vectors(np.array(old_ids, np.int64)) if old_ids else []
+    old_vectors = contents.searcher.vectors(np.array(old_ids, np.int64))
     held = dict(zip(old_ids, zip(old_labels, old_vectors, strict=True), strict=True))
 
     ids = np.empty(len(vectors), np.int64)

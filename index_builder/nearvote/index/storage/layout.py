@@ -88,11 +88,9 @@ def editable_shards(folder: Path, threads: int, manifest: Manifest, space: Space
 
 def stored_size(contents: Contents) -> int:
     """The bytes that the data files take, or would take."""
-    return sum(
-        stored_bytes(name, array)
-        for part in chain([contents.catalog, contents.space], _searchers(contents))
-        for name, array in part.export().arrays.items()
-    )
+    shared = contents.catalog.export(), contents.space.export()
+    parts = chain(shared, (searcher.export() for searcher in _searchers(contents)))
+    return sum(stored_bytes(name, array) for part in parts for name, array in part.arrays.items())
 
 
 def _searchers(contents: Contents) -> Iterable[Searcher]:
