@@ -1,5 +1,6 @@
 """The queue, with the engine held up at chosen moments so that nothing depends on timing."""
 
+import queue
 import threading
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -85,6 +86,25 @@ def test_large_requests_fill_only_their_share_and_starve_nothing(start, bound):
     assert held.stub.Classify(request(REFERENCES[5]), timeout=20).neighbors.ids[0] == 5
     assert health(held.server.address) == "SERVING"
     assert not any(call.done() for call in calls)
+
+
+def test_an_announced_request_holds_its_room_and_is_refused_before_it_is_sent(start):
+    held = start(queue_megabytes=40)
+    held.index.gate.set()
+    announcement, unsent = [(wire.SIZE_HEADER, str(20 << 20))], queue.Queue()
+    with grpc.insecure_channel(held.server.address) as channel:
+        upload = channel.stream_unary(f"/{wire.SERVICE}/Classify")
+        first = upload.future(iter(unsent.get, None), metadata=announcement, timeout=30)
+        wait_for(lambda: metric(held.server, "nearvote_queued_bytes") == 20 << 20)
+        never = threading.Event()
+        assert refusal(upload, iter(never.wait, True), metadata=announcement)[:2] == ("UNAVAILABLE", "OVERLOADED")
+        never.set()
+        assert refusal(held.stub.Classify, request(REFERENCES[0]))[0] == "OK"
+        unsent.put(request(REFERENCES[7]).SerializeToString())
+        unsent.put(None)
+        assert pb.ClassifyResponse.FromString(first.result()).neighbors.ids[0] == 7
+        assert refusal(upload, iter([]), metadata=announcement)[0] == "INVALID_ARGUMENT"
+    assert metric(held.server, "nearvote_queued_bytes") == 0
 
 
 def test_a_modest_batch_overtakes_a_huge_one(start):

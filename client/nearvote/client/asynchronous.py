@@ -75,7 +75,7 @@ class AsyncClient(BaseClient):
             (result,) = [one async for one in self._stream(exchange, [batch], description, deadline - time.monotonic())]
             return result
         try:
-            (result,) = exchange.receive(await self._call(exchange.method, request, seconds))
+            (result,) = exchange.receive(await self._call(exchange.method, request, seconds, exchange.picture_bytes))
         except grpc.RpcError as failure:
             raise self._error(failure, exchange) from None
         return result

@@ -11,6 +11,7 @@ from nearvote.contract import Batch, IndexInfo, InvalidInputError, NearvoteError
 from nearvote.v1 import classifier_pb2 as pb
 from nearvote.v1.classifier_pb2_grpc import ClassifierStub
 
+_ANNOUNCED_BYTES = 1 << 20
 _SECONDS_A_CALL = 30.0
 _SECONDS_A_QUERY = 0.25  # enough for an encoder on a busy CPU
 
@@ -37,17 +38,18 @@ class BaseClient:
         if timeout is not None and not 0 < timeout < math.inf:
             raise InvalidInputError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
         self.address, self.index, self.timeout = address, index or "", timeout
-        self._metadata = None if token is None else (("authorization", wire.bearer(token)),)
+        self._metadata = () if token is None else (("authorization", wire.bearer(token)),)
         self._channel = open_channel(self._grpc, address, tls, has_token=token is not None)
         self._stub: Any = ClassifierStub(self._channel)
         self._memory = Memory(Classes("", np.empty(0)))
         self._closed = False
 
-    def _call(self, method: str, request: Any, seconds: float | None) -> Any:
-        """Start a call, whose `request` is an iterator if the method streams."""
+    def _call(self, method: str, request: Any, seconds: float | None, size: int = 0) -> Any:
+        """Start a call, whose `request` is an iterator if the method streams, and holds `size` bytes of pictures."""
         if self._closed:
             raise NearvoteError("The client is closed.")
-        return getattr(self._stub, method)(request, timeout=seconds, metadata=self._metadata)
+        metadata = (*self._metadata, (wire.SIZE_HEADER, str(size))) if size > _ANNOUNCED_BYTES else self._metadata
+        return getattr(self._stub, method)(request, timeout=seconds, metadata=metadata)
 
     def _seconds(self, batch: "Batch | None" = None) -> float:
         count = 0 if batch is None or getattr(batch, "ndim", 1) == 0 else len(batch)

@@ -70,7 +70,7 @@ class Client(BaseClient):
             (result,) = self._stream(exchange, [batch], description, deadline - time.monotonic())
             return result
         try:
-            (result,) = exchange.receive(self._call(exchange.method, request, seconds))
+            (result,) = exchange.receive(self._call(exchange.method, request, seconds, exchange.picture_bytes))
         except grpc.RpcError as failure:
             raise self._error(failure, exchange) from None
         return result

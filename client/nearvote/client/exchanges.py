@@ -64,13 +64,15 @@ class Exchange(Generic[Result]):
     accepted: ClassVar[tuple[str, ...]]
 
     def __init__(self, index: str, memory: Memory, k: int | None, options: Mapping[str, Any]) -> None:
-        self._index, self._memory = index, memory
+        self._index: str = index
+        self._memory: Memory = memory
         try:
             self._options = _remembered_options(self.accepted, k=k, **options)
         except TypeError:  # an unhashable value goes on to be refused
             self._options = _checked_options(self.accepted, k=k, **options)
         self._waiting: deque[_Part] = deque()
         self._results: list[Result] = []
+        self.picture_bytes = 0  # encoded so far
 
     def whole(self, batch: Batch) -> wire.Request | None:
         """The one request for a batch that fits it on any index, or else None."""
@@ -137,6 +139,7 @@ class Exchange(Generic[Result]):
                 images, first, size = [], row, 0
             images.append(image)
             size += len(image)
+            self.picture_bytes += len(image)
         yield request(first, images)
 
     def _start(self, batch: Batch, first: int, continued: bool) -> wire.Request:

@@ -10,13 +10,16 @@ A job waits in one of three lanes, so that no kind of work holds up a quicker ki
 
 import asyncio
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from nearvote.contract import OverloadedError
 from nearvote.server.jobs import Job, Piece, run
 from nearvote.server.metrics import Metrics
 from nearvote.server.options import ServerOptions
+
+_FULL = "The server's queue is full. Try again shortly."
 
 _SMALL_ROWS = 16
 _SMALL_BYTES = 1 << 20
@@ -229,10 +232,21 @@ class Scheduler:
             self.calls < calls * self._most_calls and self.bytes + job.size <= size * self._most_bytes
         )
 
+    @contextmanager
+    def reserving(self, size: int) -> Iterator[None]:
+        """Keep room for a large request while it is read, or refuse it."""
+        if self.bytes and self.bytes + size > _LARGE_BYTES * self._most_bytes:
+            raise OverloadedError(_FULL)
+        self.bytes += size
+        try:
+            yield
+        finally:
+            self.bytes -= size
+
     def submit(self, job: Job, *, is_promised: bool = False) -> None:
         """Queue the job or refuse it. Whoever submits a job must `release` it."""
         if not (is_promised or self.has_room(job)):
-            raise OverloadedError("The server's queue is full. Try again shortly.")
+            raise OverloadedError(_FULL)
         self.calls += 1
         job.served.users += 1
         self.bytes += job.size

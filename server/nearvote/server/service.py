@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections import deque
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
@@ -9,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import grpc
 from google.protobuf.message import DecodeError, Message
 
-from nearvote.contract import LIMITS, InvalidInputError, NearvoteError, UnavailableError, wire
+from nearvote.contract import LIMITS, InvalidInputError, NearvoteError, OverloadedError, UnavailableError, wire
 from nearvote.server.catalog import Catalog, Served
 from nearvote.server.jobs import Job
 from nearvote.server.logs import log
@@ -19,6 +20,8 @@ from nearvote.v1 import classifier_pb2 as pb
 
 Request = TypeVar("Request", bound=Message)
 Failure: TypeAlias = tuple[Any, ...]  # the arguments of `context.abort`
+
+_REQUESTS: dict[str, type[wire.Request]] = {"Classify": pb.ClassifyRequest, "Search": pb.SearchRequest}
 
 # How far a stream is read ahead of its replies. Beyond that, gRPC's flow control holds the caller back.
 _AHEAD_REQUESTS = 64
@@ -37,7 +40,7 @@ class Service(grpc.GenericRpcHandler):
         unary, streaming = grpc.unary_unary_rpc_method_handler, grpc.stream_stream_rpc_method_handler
         calls = metrics.calls.labels
         self._handlers: dict[str, Any] = {"Describe": unary(partial(self._describe, calls("Describe")))}
-        for name, kind in (("Classify", pb.ClassifyRequest), ("Search", pb.SearchRequest)):
+        for name, kind in _REQUESTS.items():
             self._handlers[name] = unary(partial(self._unary, kind, calls(name)))
             self._handlers[f"{name}Stream"] = streaming(partial(self._stream, kind, calls(f"{name}Stream")))
 
@@ -46,7 +49,12 @@ class Service(grpc.GenericRpcHandler):
         service, _, method = handler_call_details.method[1:].partition("/")
         if service != wire.SERVICE:
             return None
-        if method in ("Classify", "Search"):
+        if method in _REQUESTS:
+            for key, value in handler_call_details.invocation_metadata:
+                if key == wire.SIZE_HEADER and re.fullmatch("[0-9]{1,18}", value):
+                    # On the wire this is the same call, but gRPC leaves the reading to the handler.
+                    size = min(int(value), LIMITS.message_bytes)
+                    return grpc.stream_unary_rpc_method_handler(partial(self._announced, method, size))
             self.scheduler.expect_call()
         return self._handlers.get(method)
 
@@ -71,6 +79,18 @@ class Service(grpc.GenericRpcHandler):
         calls.inc()
         outcome = await self._answer(kind, message)
         del message  # aborting leaves this frame in a reference cycle, which under overload would pile requests up
+        return outcome if isinstance(outcome, bytes) else await context.abort(*outcome)
+
+    async def _announced(self, method: str, size: int, _: object, context: Any) -> Any:
+        self._metrics.calls.labels(method).inc()
+        try:
+            with self.scheduler.reserving(size):
+                message = await context.read() or b""
+        except OverloadedError as error:
+            outcome: bytes | Failure = self._failure(error, is_request_fault=True)
+        else:
+            outcome = await self._answer(_REQUESTS[method], message)
+            del message
         return outcome if isinstance(outcome, bytes) else await context.abort(*outcome)
 
     async def _answer(self, kind: type[wire.Request], message: bytes) -> bytes | Failure:

@@ -16,8 +16,12 @@ from nearvote.v1 import classifier_pb2
 
 SERVICE: str = classifier_pb2.DESCRIPTOR.services_by_name["Classifier"].full_name
 
+SIZE_HEADER = "nearvote-request-bytes"
+"""Announces a large request's size, so that a full server can refuse it before it is uploaded."""
+
 __all__ = [
     "SERVICE",
+    "SIZE_HEADER",
     "Request",
     "bearer",
     "decode_error",
