@@ -72,6 +72,14 @@ def test_nothing_listens_beyond_loopback(server):
     assert all(host != "*" and ipaddress.ip_address(host).is_loopback for host in hosts), listing
 
 
+def test_another_process_needs_the_token_to_join(server):
+    listing = subprocess.run(["ss", "-Hltnp"], capture_output=True, text=True, check=True).stdout
+    port = next(line for line in listing.splitlines() if "gcs_server" in line).split()[3].rpartition(":")[2]
+    join = f"from nearvote.cluster.connection import *; keep_private(); connect('127.0.0.1:{port}')"
+    result = subprocess.run([sys.executable, "-c", join], capture_output=True, text=True, timeout=90)
+    assert "UnauthenticatedError" in result.stderr
+
+
 def test_health_follows_a_lost_shard(server, client):
     with grpc.insecure_channel(server.address) as channel:
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from nearvote.cluster import build_on_ray, open_on_ray
-from nearvote.cluster.connection import private_ray
+from nearvote.cluster.connection import keep_private
 from nearvote.contract import DamagedIndexError, InvalidInputError, StorageError, UnavailableError, UnsupportedError
 from nearvote.index import Index
 from tests import oracle
@@ -27,10 +27,13 @@ WHOLE = Index.build(IMAGES, LABELS, kind="sieve", threads=1)
 
 @pytest.fixture(scope="module")
 def cluster():
-    with private_ray():
-        import ray
-        from ray.cluster_utils import Cluster
+    keep_private()
+    import ray
+    from ray.cluster_utils import Cluster
 
+    from nearvote.cluster.local_node import without_dashboard
+
+    with without_dashboard():
         # Ray's defaults take half a minute to call a node dead.
         impatient = {
             "health_check_initial_delay_ms": 0,
