@@ -13,7 +13,18 @@ from nearvote.contract import wire
 from nearvote.server import running
 from nearvote.v1 import classifier_pb2 as pb
 from nearvote.v1.classifier_pb2_grpc import ClassifierStub
-from tests.server.support import REFERENCES, GatedIndex, assert_same, health, metric, noise, refusal, tensor, wait_for
+from tests.server.support import (
+    REFERENCES,
+    GatedIndex,
+    assert_same,
+    health,
+    metric,
+    noise,
+    refusal,
+    small_index,
+    tensor,
+    wait_for,
+)
 
 
 def request(queries, **options):
@@ -162,3 +173,15 @@ def test_stopping_reports_not_serving_refuses_new_calls_and_answers_the_old():
         index.gate.set()
         assert old.result().neighbors.ids[0] == 3
     stopping.join()
+
+
+def test_quick_calls_are_not_held_up_by_one_whose_message_never_comes():
+    never = threading.Event()
+    with running({"quick": small_index()}) as server, grpc.insecure_channel(server.address) as channel:
+        stub, silent = ClassifierStub(channel), channel.stream_unary(f"/{wire.SERVICE}/Classify")
+        for _ in range(20):
+            calls = [stub.Classify.future(request(image), timeout=20) for image in REFERENCES[:6]]
+            stalled = silent.future(iter(never.wait, True))
+            assert [call.result().neighbors.ids[0] for call in calls] == list(range(6))
+            stalled.cancel()
+    never.set()

@@ -32,6 +32,7 @@ _OPTIONS = {
     "grpc.service_config": json.dumps(_SERVICE_CONFIG),
     "grpc.per_rpc_retry_buffer_size": LIMITS.message_bytes,  # or only small requests would be retried
     "grpc.max_receive_message_length": -1,  # the request bounds the reply
+    "grpc.enable_channelz": 0,  # bookkeeping on every call, which nothing reads
     # gRPC's own pause between attempts to connect grows to two minutes, and is shared with other channels.
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 500,

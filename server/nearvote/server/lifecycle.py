@@ -41,6 +41,7 @@ _CLOSING_SECONDS = 0.5  # for the last replies to leave, before idle streams and
 _GRPC_OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second server would silently take a share of the calls
     ("grpc.max_receive_message_length", LIMITS.message_bytes),
+    ("grpc.enable_channelz", 0),  # bookkeeping on every call, which nothing reads
     # gRPC cancels calls that the loop has yet to pick up from 1,000 on. Refusing is the queue's job.
     ("grpc.server.max_pending_requests", 1 << 14),
     ("grpc.server.max_pending_requests_hard_limit", 1 << 15),

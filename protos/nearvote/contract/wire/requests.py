@@ -38,17 +38,18 @@ def encode_tensor(array: Array, tensor: pb.Tensor) -> None:
 
 def decode_queries(request: Request) -> Batch:
     """A request's array, read-only, or its encoded pictures. Never a path."""
-    if request.HasField("tensor") == bool(request.images):
+    images = request.images[:]
+    if request.HasField("tensor") == bool(images):
         raise InvalidInputError("A request holds either a tensor or images; this one has both or neither.")
-    if request.images:
-        return list(request.images)
+    if images:
+        return list(images)
     tensor = request.tensor
     if (dtype := _DTYPES.get(tensor.type)) is None:
         raise InvalidInputError(f"The tensor's type must be a DataType such as DATA_TYPE_UINT8, not {tensor.type}.")
-    if len(tensor.shape) > _MOST_AXES:
+    shape, data = tuple(tensor.shape[: _MOST_AXES + 1]), tensor.data
+    if len(shape) > _MOST_AXES:
         raise InvalidInputError(f"The tensor has {len(tensor.shape):,} axes, and a batch of images has at most 4.")
-    shape, data = tuple(tensor.shape[:]), tensor.data
-    if min(shape, default=0) >= 0 and math.prod(shape) * dtype.itemsize == len(data):
+    if min(shape or (0,)) >= 0 and math.prod(shape) * dtype.itemsize == len(data):
         try:
             return np.ndarray(shape, dtype, data)
         except ValueError:  # no values, on axes too long for any array
