@@ -9,6 +9,7 @@ from nearvote.cluster.placement import worker_nodes
 from nearvote.index.storage.manifest import Shard
 from nearvote.index.streaming import ShardJob
 
+_STOP_SECONDS = 10
 _PEAK = 3  # a build's memory, in multiples of its vectors
 
 
@@ -21,13 +22,19 @@ def run_jobs(threads: int | None, jobs: list[ShardJob]) -> Iterator[Shard]:
     task = ray.remote(num_cpus=threads, max_calls=1, scheduling_strategy="SPREAD")(_run)
     pending = [task.options(memory=_memory(job)).remote(job, threads) for job in jobs]
     try:
-        for result in pending:
-            yield ray.get(result)
+        while pending:
+            shard = ray.get(pending[0])
+            del pending[0]
+            yield shard
     except ray.exceptions.RayError as error:
         reraise(error, "A shard could not be built")
     finally:
-        for result in pending:  # after a failure or Ctrl-C, nothing may go on writing to the folder
-            ray.cancel(result, force=True)
+        # After a failure or Ctrl-C, nothing should go on writing to the folder. A forced cancel that meets a task's
+        # end can crash Ray's driver.
+        for result in pending:
+            ray.cancel(result)
+        if pending:
+            ray.wait(pending, num_returns=len(pending), timeout=_STOP_SECONDS)
 
 
 def _run(job: ShardJob, threads: int) -> Shard:
