@@ -205,8 +205,9 @@ async def overload(server: dict[str, str], images: Array, expected: Array) -> No
     async with AsyncClient(address) as flood, AsyncClient(address) as probe, grpc.aio.insecure_channel(address) as side:
         check = health_pb2_grpc.HealthStub(side).Check
         start = time.perf_counter()
-        await asyncio.gather(*(call(flood, OVERLOAD_BATCH, "warm-up") for _ in range(200)))
-        capacity = 200 / (time.perf_counter() - start)
+        for _ in range(3):  # few enough at once for the queue to refuse none
+            await asyncio.gather(*(call(flood, OVERLOAD_BATCH, "warm-up") for _ in range(100)))
+        capacity = outcomes["warm-up right"] / (time.perf_counter() - start)
         idle = statistics.median([await call(probe, OVERLOAD_BATCH, "warm-up") for _ in range(20)])
         print(f"Capacity: {capacity:.0f} calls of {OVERLOAD_BATCH} images a second. Offering {OVERLOAD} times that.")
 

@@ -84,6 +84,9 @@ class Exchange(Generic[Result]):
 
     def split(self, batch: Batch, description: pb.DescribeResponse) -> Iterator[wire.Request]:
         """The requests for a batch of any size. Files are read as their turn comes."""
+        if request := self.whole(batch):
+            yield request
+            return
         (index,), limits = description.indexes, wire.decode_limits(description.limits)
         k = max(1, (self._options and self._options.k) or index.defaults.k)
         most_rows = max(1, min(limits.queries, min(limits.neighbors, _PART_NEIGHBORS) // k))

@@ -30,6 +30,8 @@ class Served:
     def __init__(self, name: str, index: Index, is_in_memory: bool) -> None:
         index.warm()
         self.name, self.index, self.info = name, index, index.info()
+        self.serial = copy.copy(index)  # the same contents, for work too small to share between threads
+        self.serial.threads = 1
         self.users = 0  # admitted jobs, and streams that are pinned to it
         self.shapes = (self.info.shape, self.info.given_shape)
         self.is_in_memory = is_in_memory  # so that a search never waits for a disk or a network
@@ -47,7 +49,7 @@ class Served:
     def close(self) -> None:
         """Release the index now: a failed call's traceback may refer to this object until the next full collection."""
         self.index.close()
-        del self.index
+        del self.index, self.serial
 
 
 class Catalog:

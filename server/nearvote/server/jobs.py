@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from nearvote.server.catalog import Served
 from nearvote.v1 import classifier_pb2 as pb
 
 _REPLY_BYTES_A_NEIGHBOR = 32
+_OPTION_BYTES = 64  # more is padding with unknown fields, which must not stay in memory
 
 
 class Job:
@@ -24,14 +26,15 @@ class Job:
     def __init__(self, served: Served, request: wire.Request, message_bytes: int) -> None:
         self.served = served
         self.votes = isinstance(request, pb.ClassifyRequest)
-        self.options = wire.decode_options(request.options) if request.HasField("options") else {}
+        options = request.options.SerializeToString()
+        self.options = _remembered_options(options) if len(options) <= _OPTION_BYTES else _options(options)
         self.queries = queries = wire.decode_queries(request)
         self.rows: Batch | None = queries if isinstance(queries, list) else as_rows(queries, served.shapes)
         if self.rows is None or not len(self.rows):  # for the index to refuse, or to answer with nothing
             self.rows, self.count, form = None, 1, object()
         else:
             self.count = len(self.rows)
-            form = None if isinstance(self.rows, list) else (self.rows.dtype, self.rows.shape[1:])
+            form = None if isinstance(self.rows, list) else (self.rows.dtype.num, self.rows.shape[1:])
         self.key: Hashable = (served.name, served.info.version, self.votes, form, *self.options.items())
 
         k = self.options.get("k", served.info.k)
@@ -49,6 +52,13 @@ class Job:
         self.answer: asyncio.Future[bytes | Exception] = asyncio.get_running_loop().create_future()
 
 
+def _options(message: bytes) -> Mapping[str, Any]:
+    return wire.decode_options(pb.Options.FromString(message))
+
+
+_remembered_options = lru_cache(maxsize=256)(_options)
+
+
 class Piece(NamedTuple):
     """Consecutive rows of a job."""
 
@@ -57,23 +67,23 @@ class Piece(NamedTuple):
     rows: int
 
 
-def run(pieces: list[Piece]) -> list[bytes | Exception]:
+def run(pieces: list[Piece], *, on_one_thread: bool = False) -> list[bytes | Exception]:
     """Each piece's part of its reply, or its own error. The pieces' jobs have one key."""
     try:
-        return [*_answer(pieces)]
+        return [*_answer(pieces, on_one_thread)]
     except Exception as error:
         if len(pieces) > 1 and not isinstance(error, UnavailableError):
-            return [run([piece])[0] for piece in pieces]
+            return [run([piece], on_one_thread=on_one_thread)[0] for piece in pieces]
         return [renumbered(error, pieces[0].first) if isinstance(error, InvalidInputError) else error] * len(pieces)
 
 
-def _answer(pieces: list[Piece]) -> list[bytes]:
+def _answer(pieces: list[Piece], on_one_thread: bool) -> list[bytes]:
     job = pieces[0].job
-    queries = _gather(pieces)
+    index, queries = job.served.serial if on_one_thread else job.served.index, _gather(pieces)
     if job.votes:
-        votes = job.served.index.classify(queries, **job.options)
+        votes = index.classify(queries, **job.options)
         return wire.encode_votes(votes, _counts(pieces, len(votes.labels)))
-    found = job.served.index.search(queries, **job.options)
+    found = index.search(queries, **job.options)
     return wire.encode_neighbors(found, _counts(pieces, len(found.ids)))
 
 

@@ -196,7 +196,7 @@ class LoopLane(Lane):
             self._loop.call_soon(self._start, passes - 1)
 
     def _run(self, pieces: list[Piece], started: float) -> None:
-        self._finish(pieces, run(pieces), started)
+        self._finish(pieces, run(pieces, on_one_thread=True), started)
         self._is_crowded = len(pieces) > 1
         if not self._passes_left:
             self._loop.call_soon(self._count_pass)
