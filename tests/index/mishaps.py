@@ -74,7 +74,9 @@ def kill(root):
     for name, write in writers().items():
         write(shutil.copytree(root / "old", root / "warm" / name))
         for point in itertools.count(step=3 if name == "stream" else 1):
-            status = outcome(fork(die_at, point, write, shutil.copytree(root / "old", root / name / str(point))))
+            # Links will do for copies, since no write may change a file in place.
+            folder = shutil.copytree(root / "old", root / name / str(point), copy_function=os.link)
+            status = outcome(fork(die_at, point, write, folder))
             if status == 0:
                 break
             assert status == -signal.SIGKILL

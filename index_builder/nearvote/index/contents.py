@@ -86,15 +86,15 @@ class Contents:
         """Add the neighbours' labels and names. Also returns their classes' positions."""
         catalog = self.catalog
         ids, distances = found
-        positions = catalog.positions.take(ids)
-        names = None if catalog.names is None else catalog.names.take(ids)
+        positions = catalog.positions[ids]
+        names = None if catalog.names is None else catalog.names[ids]
         return Neighbors(ids, distances, catalog.classes.take(positions), names, self.version), positions
 
     def vote(self, neighbors: Neighbors, positions: Array, settings: Settings) -> Votes:
         """Label each query by its neighbours, whose classes are at `positions`."""
         classes = self.catalog.classes
         winners, shares, known = vote(positions, neighbors.distances, self.catalog.sizes, settings)
-        return Votes(classes.take(winners), shares, classes, known, neighbors)
+        return Votes(classes[winners], shares, classes, known, neighbors)
 
     def info(self, size_bytes: int) -> IndexInfo:
         """The description that callers get."""
