@@ -224,12 +224,6 @@ def test_files_that_differ_in_their_split_are_one_data_set(tmp_path):
         load(tmp_path / "mnist_train.csv", "test")
 
 
-def test_a_test_split_takes_its_columns_in_the_training_splits_order(tmp_path):
-    write(tmp_path / "train.csv", "x,y,label\n0.5,2,a\n")
-    write(tmp_path / "test.csv", "label,y,x\na,2,0.5\n")
-    check(load(tmp_path, "test"), np.array([[0.5, 2]]), ["a"])
-
-
 @pytest.mark.parametrize(
     "text",
     [

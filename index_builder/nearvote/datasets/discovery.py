@@ -9,6 +9,7 @@ from nearvote.datasets.files import holds_pictures, is_picture, listing, walk
 from nearvote.datasets.naming import by_split, name_and_split, split_called
 from nearvote.datasets.readers import READERS, delimited, folders
 from nearvote.datasets.source import Listing, Source, reading
+from nearvote.datasets.tables.splitting import with_marked_splits
 
 _DEPTH = 4  # enough for data/archive/seg_train/seg_train/forest, and no crawl through a home folder
 _MOST_LISTED = 10
@@ -32,8 +33,8 @@ def discover(source: str | os.PathLike[str]) -> Source:
         raise DatasetError(f"{path} holds {len(found):,} data sets: {listed}. {_remedy(path, found)}")
     (one,) = found
     if len(one.splits) == 1 and (path.is_file() or split_called(path.name)):
-        return Source(one.path, {"train": next(iter(one.splits.values()))})  # whatever its name, it is all there is
-    return one
+        one = Source(one.path, {"train": next(iter(one.splits.values()))})  # whatever its name, it is all there is
+    return with_marked_splits(one)
 
 
 def _gather(path: Path, above_splits: Path | None, depth: int) -> list[Source]:

@@ -4,8 +4,9 @@ import logging
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
 
@@ -35,6 +36,8 @@ class Dataset:
     """(n,) int64 or str."""
     names: Array | None = None
     """(n,) objects of type str, all different: paths, or the source's own names. None if it has none."""
+    columns: tuple[str, ...] = ()
+    """The header of each coordinate, for vectors from a table's named columns. `Index.build` stores them."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -50,6 +53,7 @@ def load(
     grayscale: bool = False,
     recipe: Recipe | None = None,
     classes: Sequence[int | str] | Array | None = None,
+    columns: Sequence[str] = (),
     shape: tuple[int, ...] | None = None,
     label_column: str | int | None = None,
     name_column: str | int | None = None,
@@ -68,6 +72,7 @@ def load(
         grayscale: Drop the colours.
         recipe: An index's recipe, to prepare the images as its references were. It overrides the three above.
         classes: An index's labels. If they are text, a folder or a cell called `7` is text too.
+        columns: An index's `columns`. A table's named columns are taken in this order.
         shape: Says that flat rows are images: (28, 28), (32, 32, 3) or (3, 32, 32).
         label_column, name_column, vector_column: A table's columns, by header or by position from 0.
         skip_bad: Leave out unreadable pictures with a warning, where they would stop the load.
@@ -76,20 +81,27 @@ def load(
     """
     if limit is not None and (not isinstance(limit, Integral) or limit < 1):
         raise InvalidInputError(f"limit must be a whole number from 1, not {limit!r}.")
-    options = Options(_checked(shape), label_column, name_column, vector_column, thread_count(threads))
+    options = Options(_checked(shape), label_column, name_column, vector_column, tuple(columns), thread_count(threads))
     found = _discover(source)
     split = _resolve(found, Path(source), split)
     with reading(found.path), step(f"Reading {source}"):
         opened = found.splits[split](options)
         if opened.labels.shape[:1] == (0,):
             raise DatasetError(f"The {split} split of {source} holds 0 images.")
-        labels = _labels(found, split, opened, options, classes)
+        # Another split follows the training split, so that a coordinate and a label mean the same in both.
+        training = (
+            cache(partial(found.splits["train"], options)) if split != "train" and "train" in found.splits else None
+        )
+        if training and opened.columns and not columns and training().columns not in ((), opened.columns):
+            opened = found.splits[split](replace(options, columns=training().columns))
+        labels = _labels(opened, classes, training)
         rows = label_rules.limited(labels, limit)
         labels, names = take(labels, rows), None if opened.names is None else _unique(take(opened.names, rows), source)
         images = opened.fetch(rows)
         if isinstance(images, np.ndarray):
             images = _resized(_arranged(images, options.shape), recipe, size, grayscale, options.threads)
-            return Dataset(images if mmap else in_memory(images, options.threads), labels, names)
+            images = images if mmap else in_memory(images, options.threads)
+            return Dataset(images, labels, names, opened.columns)
     with reading(found.path):
         decoded = decode_collection(
             images, len(rows), recipe, size=size, grayscale=grayscale, default_size=default_size, threads=threads
@@ -139,18 +151,15 @@ def _resolve(found: Source, path: Path, asked: str) -> str:
     raise DatasetError(f"{path} has no {asked} split, only {' and '.join(_in_order(found))}.")
 
 
-def _labels(
-    found: Source, split: str, opened: Split, options: Options, classes: Sequence[int | str] | Array | None
-) -> Array:
+def _labels(opened: Split, classes: Sequence[int | str] | Array | None, training: Callable[[], Split] | None) -> Array:
     if not opened.from_text:
         return label_rules.from_array(opened.labels)
     if classes is not None:
         return label_rules.from_text(opened.labels, keep_text=any(isinstance(label, str) for label in classes))
     labels = label_rules.from_text(opened.labels)
     # Among the classes 1, 2 and A, the label 1 is text, also in a test split that lacks A.
-    if labels.dtype.kind == "i" and split != "train" and "train" in found.splits:
-        training = _labels(found, "train", found.splits["train"](options), options, None)
-        return opened.labels if training.dtype.kind == "U" else labels
+    if labels.dtype.kind == "i" and training and _labels(training(), None, None).dtype.kind == "U":
+        return opened.labels
     return labels
 
 

@@ -18,6 +18,7 @@ class Options:
     label_column: str | int | None
     name_column: str | int | None
     vector_column: str | int | None
+    columns: tuple[str, ...]
     threads: int
 
 
@@ -30,6 +31,7 @@ class Split(NamedTuple):
     names: Array | None = None
     from_text: bool = False
     """The labels are text, and so may stand for integers."""
+    columns: tuple[str, ...] = ()
 
 
 Opener: TypeAlias = Callable[[Options], Split]

@@ -20,10 +20,10 @@ import numpy as np
 from nearvote.contract import Array, DatasetError
 from nearvote.datasets.files import open_bytes
 from nearvote.datasets.naming import by_split, foremost
-from nearvote.datasets.source import Listing, Options, Source, Split, reading
+from nearvote.datasets.source import Listing, Source, reading
 from nearvote.datasets.tables.columns import Column
 from nearvote.datasets.tables.dialect import sniff
-from nearvote.datasets.tables.opening import open_table
+from nearvote.datasets.tables.splitting import TableOpener
 
 _SUFFIXES = (".csv", ".tsv", ".tab")
 _SEPARATORS = re.compile(r"[\s,]+")
@@ -33,7 +33,7 @@ def find(listing: Listing) -> Iterator[Source]:
     """A `.txt` file counts only where it was asked for."""
     suffixes = (*_SUFFIXES, ".txt") if listing.files == [listing.path] else _SUFFIXES
     for files in by_split(file for file in listing.files if file.name.lower().removesuffix(".gz").endswith(suffixes)):
-        yield Source(foremost(files), {split: partial(_open, file, foremost(files)) for split, file in files.items()})
+        yield Source(foremost(files), {split: TableOpener(partial(_Table, file)) for split, file in files.items()})
 
 
 def lists_pictures(path: Path) -> bool:
@@ -44,18 +44,11 @@ def lists_pictures(path: Path) -> bool:
         return False
 
 
-def _open(path: Path, training: Path, options: Options) -> Split:
-    table = _Table(path, options.threads)
-    if path != training:  # a coordinate must mean the same in every split, however its file orders the columns
-        order = {column.header: column.position for column in _Table(training).columns}
-        table.columns = sorted(table.columns, key=lambda column: order.get(column.header, len(order)))
-    with reading(path):
-        return open_table(table, options)._replace(from_text=True)
-
-
 class _Table:
-    def __init__(self, path: Path, threads: int = 1) -> None:
-        self.path, self.threads = path, threads
+    is_text = True
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.threads = path, 1
         with reading(path), self._text() as lines:
             self.dialect = sniff(path, lines)
         self.columns = self.dialect.columns

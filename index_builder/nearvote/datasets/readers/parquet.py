@@ -8,7 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from nearvote.datasets.naming import by_split, foremost
-from nearvote.datasets.source import Listing, Options, Source, Split
+from nearvote.datasets.source import Listing, Source
+from nearvote.datasets.tables.opening import Table
+from nearvote.datasets.tables.splitting import TableOpener
 
 # train-00000-of-00002-5f3a.parquet from Hugging Face, and 0000.parquet or part-0-abc.parquet from others.
 _SHARD = re.compile(r"-\d+-of-(\d+)(-[0-9a-f]+)?(?=\.)|^(part[-.])?\d[-0-9a-fc]*(?=\.)")
@@ -23,13 +25,13 @@ def find(listing: Listing) -> Iterator[Source]:
         if file.suffix.lower() in (".parquet", ".pq"):
             shards[Path(_SHARD.sub("_", file.name))].append(file)
     for names in by_split(shards):
-        splits = {split: partial(_open, shards[name], listing.path) for split, name in names.items()}
+        splits = {split: TableOpener(partial(_table, shards[name], listing.path)) for split, name in names.items()}
         yield Source(shards[foremost(names)][0], dict(splits))
 
 
-def _open(files: list[Path], asked_for: Path, options: Options) -> Split:
-    from nearvote.datasets.tables.shards import open_shards  # loads pyarrow
+def _table(files: list[Path], asked_for: Path) -> Table:
+    from nearvote.datasets.tables.shards import Shards  # loads pyarrow
 
     if (shard := _SHARD.search(files[0].name)) and shard[1] and int(shard[1]) != len(files):
         _log.warning("Reading %d of the %d shards of this split, from %s.", len(files), int(shard[1]), asked_for)
-    return open_shards(sorted(files, key=lambda file: (len(file.name), file.name)), options)
+    return Shards(sorted(files, key=lambda file: (len(file.name), file.name)))

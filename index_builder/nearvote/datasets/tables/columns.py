@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
@@ -15,7 +15,7 @@ from nearvote.datasets.source import Options
 
 Kind: TypeAlias = Literal["number", "text", "path", "vector", "encoded", "other"]
 
-# Headers are compared by their words, run together. Earlier groups outrank later ones.
+# Earlier groups outrank later ones.
 _LABEL_HEADERS = (
     {"label", "finelabel"},
     {"labels", "class", "classname", "labelname", "category", "target", "digit"},
@@ -46,25 +46,30 @@ class Roles(NamedTuple):
     label: Column
     name: Column | None
     content: list[Column]
+    coordinates: tuple[str, ...] = ()  # the headers of `content`, where nothing else fixes the order of a row
 
 
 def is_label_header(header: str) -> bool:
     """Whether a header says that its column holds the labels."""
-    return any(_key(header) in group for group in _LABEL_HEADERS)
+    return any(header_key(header) in group for group in _LABEL_HEADERS)
 
 
 def assign_roles(
-    path: Path, columns: Sequence[Column], options: Options, numbers: Callable[[list[Column]], Array]
+    path: Path,
+    columns: Sequence[Column],
+    options: Options,
+    numbers: Callable[[list[Column]], Array],
+    split: Column | None,
 ) -> Roles:
-    """Follow the options, then the headers, then the values, which `numbers` reads."""
+    """Follow the options, then the headers, then the values, which `numbers` reads. `split` is spoken for."""
     label = _chosen(path, columns, options.label_column)
     name = _chosen(path, columns, options.name_column)
     vector = _chosen(path, columns, options.vector_column)
-    series = _series([column for column in columns if column not in (label, name, vector)])
-    taken = {label, name, vector, *series}
+    series = _series([column for column in columns if column not in (label, name, vector, split)])
+    taken = {label, name, vector, split, *series}
     free = [column for column in columns if column not in taken]
     label = label or _label_by_header(path, free)
-    ids = [column for column in free if column is not label and _key(column.header) in _NAME_HEADERS]
+    ids = [column for column in free if column is not label and header_key(column.header) in _NAME_HEADERS]
     free = [column for column in free if column is not label and not _is_bookkeeping(column)]
     content = [vector] if vector else _content(path, free, series)
     if not (vector or series):
@@ -75,20 +80,42 @@ def assign_roles(
         label = _label_by_values(path, free, content, numbers)
         content = [column for column in content if column is not label]
         _log.info("%s: taking the labels from %s.", path.name, label)
+    coordinates: tuple[str, ...] = ()
+    if not series and all(column.kind == "number" and column.header for column in content):
+        content = _in_order(path, content, options.columns) if options.columns else content
+        coordinates = tuple(str(column.header) for column in content)
     if not name and content[0].kind != "path":
         # Numeric ids start again in every file and look like an index's own, so they are names only if asked for.
         guesses = [one for one in free if one.kind == "path"] + [one for one in ids if one.kind == "text"]
         name = next(iter(guesses), None)
-    used = {column.position for column in (label, name, *content) if column}
-    if unused := [one for one in columns if one.position not in used and _key(one.header) not in _COUNTER_HEADERS]:
+    used = {column.position for column in (label, name, split, *content) if column}
+    if unused := [
+        one for one in columns if one.position not in used and header_key(one.header) not in _COUNTER_HEADERS
+    ]:
         could_be_values = content[0].kind == "number" and not set(unused) <= set(ids)
         _log.log(logging.WARNING if could_be_values else logging.INFO, "%s: not using %s.", path.name, _list(unused))
-    return Roles(label, name if name and name.position != content[0].position else None, content)
+    return Roles(label, name if name and name.position != content[0].position else None, content, coordinates)
+
+
+def _in_order(path: Path, content: list[Column], headers: Sequence[str]) -> list[Column]:
+    """The columns that the references' coordinates came from. Of several with one header, each in its turn."""
+    left: defaultdict[str | None, list[Column]] = defaultdict(list)
+    for column in content:
+        left[header_key(column.header)].append(column)
+    ordered = []
+    for header in headers:
+        if not (alike := left[header_key(header)]):
+            raise DatasetError(
+                f"{path} has no column of numbers called {header!r}, as the references do. It has {_list(content)}."
+            )
+        ordered.append(next((column for column in alike if column.header == header), alike[0]))
+        alike.remove(ordered[-1])
+    return ordered
 
 
 def _is_bookkeeping(column: Column) -> bool:
     """Whether it is an id, a row number or a second form of the label, none of which may become a coordinate."""
-    key = _key(column.header)
+    key = header_key(column.header)
     known = key in _NAME_HEADERS or key in _COUNTER_HEADERS or is_label_header(column.header or "")
     return known and column.kind in ("number", "text")
 
@@ -101,7 +128,8 @@ def _names_as_paths(content: list[Column], name: Column | None, has_label: bool)
     return content
 
 
-def _key(header: str | None) -> str | None:
+def header_key(header: str | None) -> str | None:
+    """What headers are compared by: their words, run together."""
     return None if header is None else "".join(words(header))
 
 
@@ -117,7 +145,7 @@ def _chosen(path: Path, columns: Sequence[Column], wanted: str | int | None) -> 
     if isinstance(wanted, str):
         found = [column for column in columns if column.header == wanted]
         if not found and not re.fullmatch(r"-?[0-9]+", wanted):
-            found = [column for column in columns if _key(column.header) == _key(wanted)]
+            found = [column for column in columns if header_key(column.header) == header_key(wanted)]
         if len(found) == 1:
             return found[0]
     if re.fullmatch(r"-?[0-9]+", str(wanted)):
@@ -140,7 +168,7 @@ def _series(columns: Sequence[Column]) -> list[Column]:
 
 
 def _label_by_header(path: Path, columns: Sequence[Column]) -> Column | None:
-    keys = [_key(column.header) for column in columns]
+    keys = [header_key(column.header) for column in columns]
     for group in (*_LABEL_HEADERS, set() if "x" in keys else {"y"}):
         if found := [column for column, key in zip(columns, keys, strict=True) if key in group]:
             return _only(path, found, "labels", "--label-column")

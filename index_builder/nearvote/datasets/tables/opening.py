@@ -4,10 +4,10 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -29,16 +29,26 @@ class Table(Protocol):
 
     path: Path
     columns: list[Column]
+    is_text: bool  # whether the format has no types, so that a label may stand for an integer
+    threads: int
 
     def read(self, cells: Sequence[Column], numbers: Sequence[Column]) -> tuple[list[Array], Array]:
         """Each of `cells` as an (n,) array, and `numbers` as one array of n rows. A vector column comes alone."""
 
 
-def open_table(
-    table: Table, options: Options, encoded: Callable[[Column, Array, Array | None], Split] | None = None
-) -> Split:
-    """Read the columns that matter. A format that can hold pictures passes `encoded`, to open such a column."""
-    label, name, content = assign_roles(table.path, table.columns, options, lambda ends: table.read([], ends)[1])
+class PictureTable(Table, Protocol):
+    """A table that may have columns of the kind `encoded`."""
+
+    def encoded(self, column: Column, labels: Array, names: Array | None) -> Split:
+        """The split whose pictures are in that column."""
+
+
+def open_table(table: Table, options: Options, split: Column | None) -> Split:
+    """Read the columns that matter. `split` is the one that marks each row's split."""
+    table.threads = options.threads
+    label, name, content, coordinates = assign_roles(
+        table.path, table.columns, options, lambda ends: table.read([], ends)[1], split
+    )
     first = content[0]
     listed = first.kind == "path"
     numbers = [] if listed or first.kind == "encoded" else content
@@ -51,14 +61,13 @@ def open_table(
     names = cells[1].astype(str) if name else None
     if names is not None and options.name_column is None and len(set(names.tolist())) < len(names):
         names = None  # the column was only a guess
-    if encoded and first.kind == "encoded":
-        return encoded(first, labels, names)
+    if first.kind == "encoded":
+        return cast(PictureTable, table).encoded(first, labels, names)
     if listed:
         paths = locate(table.path, cells[-1].astype(str).tolist())
-        return Split(
-            labels, partial(pictures_at, table.path.parent, paths), np.array(paths, object) if names is None else names
-        )
-    return Split(labels, partial(take, _as_bytes_if_pixels(values)), names)
+        names = np.array(paths, object) if names is None else names
+        return Split(labels, partial(pictures_at, table.path.parent, paths), names, table.is_text)
+    return Split(labels, partial(take, _as_bytes_if_pixels(values)), names, table.is_text, coordinates)
 
 
 def _check_labels(path: Path, labels: Array) -> None:

@@ -13,24 +13,21 @@ from pyarrow import parquet, types
 from nearvote.contract import Array, DatasetError, Picture
 from nearvote.datasets import labels as label_rules
 from nearvote.datasets.files import is_picture
-from nearvote.datasets.source import Options, Split, reading
+from nearvote.datasets.source import Split, reading
 from nearvote.datasets.tables.arrow import arrow_threads, side_by_side
 from nearvote.datasets.tables.columns import Column, Kind
-from nearvote.datasets.tables.opening import open_table
 from nearvote.images import Chunks
 
 _CHUNK_BYTES = 1 << 24
 
 
-def open_shards(files: list[Path], options: Options) -> Split:
-    """The split that these files hold between them."""
-    table = _Shards(files, options.threads)
-    return open_table(table, options, table.encoded)
+class Shards:
+    """The table that these files hold between them."""
 
+    is_text = False
 
-class _Shards:
-    def __init__(self, files: list[Path], threads: int) -> None:
-        self.files, self.path, self.threads = files, files[0], threads
+    def __init__(self, files: list[Path]) -> None:
+        self.files, self.path, self.threads = files, files[0], 1
         self.footers: dict[Path, parquet.FileMetaData] = {}
         with self._opened(self.path) as first:
             self.schema = first.schema_arrow
