@@ -10,9 +10,13 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+whole = cast(Callable[[Any], int], np.int64)
+"""An int64 in a kernel. numba compiles a callee anew for each literal, or other width, that it is passed."""
 
 _INNER = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _log = logging.getLogger("nearvote")

@@ -1,12 +1,14 @@
 """From the recall that a user asks for to the effort that reaches it.
 
-An approximate search has one or more stages, each of which loses a true neighbour unless its effort is at least what
-that neighbour *needs*. The needs of a sample of references' own neighbours are measured once; the efforts for each
-recall are then quantiles of them.
+An approximate search has one or more stages, each of which keeps a true neighbour if its effort is at least what that
+neighbour *needs*. The needs of a sample of references' own neighbours are measured once, and their quantiles make a
+ladder of efforts, each rung with a recall that it is sure of. A search that often does better than that is tried on a
+few rungs as well.
 """
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,15 +21,20 @@ UNCALIBRATED = np.empty((0, len(RECALLS), 0), np.float32)
 
 _STANDARD_ERRORS = 2  # the margin for the sample's luck
 _FEWEST_MISSES = 3  # that the sample must have room for, to tell a recall from 1
-_SHARES = np.geomspace(2e-4, 0.5, 96)  # of true neighbours, that each stage might be let lose
+_SHARES = np.geomspace(0.5, 2e-4, 96)  # of true neighbours, that each stage may lose at each rung
+_TRIED = (0.55, 0.8, 0.93, 0.98)  # the sure recalls of the rungs that are tried
 
 
-def calibrate(needs: Callable[[int], Array], most: int) -> Array:
-    """The efforts, (ks, recalls, stages), NaN where only exact search will do.
+class Evidence(NamedTuple):
+    """What a searcher knows of the sample."""
 
-    `needs(k)` is (queries, k, stages), for k up to `most`.
-    """
-    table = [_efforts(needs(k)) for k in KS if k <= most]
+    needs: Callable[[int], Array]  # k -> (queries, k, stages)
+    trial: Callable[[int, Array, int], Array] | None = None  # k, efforts, n -> the first n queries' recalls
+
+
+def calibrate(evidence: Evidence, most: int) -> Array:
+    """The efforts, (ks up to `most`, recalls, stages), NaN where only exact search will do."""
+    table = [_efforts(evidence, k) for k in KS if k <= most]
     return np.array(table, np.float32) if table else UNCALIBRATED
 
 
@@ -40,17 +47,36 @@ def effort_for(efforts: Array, k: int, recall: float) -> Array | None:
     return None if np.isnan(effort[0]) else effort
 
 
-def _efforts(needs: Array) -> Array:
-    queries, k, stages = needs.shape
-    flat = needs.reshape(-1, stages)
-    # Rung i lets every stage lose _SHARES[-1 - i] of the true neighbours. The top rung loses none of the sample's.
-    rungs = np.quantile(flat, np.append(1 - _SHARES[::-1], 1), axis=0, method="higher")
-    first_rung = np.max([np.searchsorted(rungs[:, stage], flat[:, stage]) for stage in range(stages)], axis=0)
+def _efforts(evidence: Evidence, k: int) -> Array:
+    needs = evidence.needs(k)
+    queries, _, stages = needs.shape
+    by_stage = np.ascontiguousarray(needs.reshape(-1, stages).T)
+    # The top rung loses none of the sample's neighbours.
+    rungs = np.sort(by_stage)[:, np.ceil(np.append(1 - _SHARES, 1) * (queries * k - 1)).astype(int)].T
+    first_rung = np.max([np.searchsorted(rungs[:, stage], by_stage[stage]) for stage in range(stages)], axis=0)
     slots = np.repeat(np.arange(queries), k) * len(rungs) + first_rung
-    recalls = np.bincount(slots, minlength=queries * len(rungs)).reshape(queries, -1).cumsum(axis=1) / k
-    assured = recalls.mean(axis=0) - _STANDARD_ERRORS * recalls.std(axis=0) / np.sqrt(queries)
+    assured = _assured(np.bincount(slots, minlength=queries * len(rungs)).reshape(queries, -1).cumsum(axis=1) / k)
+
+    if evidence.trial:
+        tried = np.unique([_lowest_rung(assured, recall) for recall in _TRIED])
+        count = int(queries / k**0.4)  # a query's recall varies less the more neighbours it has
+        found = _assured(np.transpose([evidence.trial(k, rungs[rung].astype(np.float32), count) for rung in tried]))
+        # Misses fall about geometrically from rung to rung.
+        misses = np.log(np.maximum(1 - found, _FEWEST_MISSES / queries))
+        assured = np.maximum(assured, 1 - np.exp(np.interp(np.arange(len(rungs)), tried, misses, left=0)))
+
     efforts = np.full((len(RECALLS), stages), np.nan)
     for level, recall in enumerate(RECALLS):
         if queries * (1 - recall) >= _FEWEST_MISSES:
-            efforts[level] = rungs[np.flatnonzero(assured < recall).max(initial=-1) + 1]
+            efforts[level] = rungs[_lowest_rung(assured, recall)]
     return efforts
+
+
+def _assured(recalls: Array) -> Array:
+    """From each query's recall at each rung, the recall that each rung can promise."""
+    assured: Array = recalls.mean(axis=0) - _STANDARD_ERRORS * recalls.std(axis=0) / np.sqrt(len(recalls))
+    return assured
+
+
+def _lowest_rung(assured: Array, recall: float) -> int:
+    return int(np.flatnonzero(assured < recall).max(initial=-1) + 1)

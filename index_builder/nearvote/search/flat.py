@@ -5,9 +5,9 @@ from typing import Self
 import faiss
 
 from nearvote.contract import Array
-from nearvote.search.kernels.nearest import Nearest
 from nearvote.search.proposals import FaissSearcher, faiss_metric
 from nearvote.search.references import References
+from nearvote.search.results import Found
 from nearvote.search.space import Space
 
 
@@ -24,7 +24,7 @@ class Flat(FaissSearcher):
     def calibrate(self, threads: int) -> None:
         """There is no effort to choose."""
 
-    def _nearest(self, queries: Array, k: int, effort: Array | None, threads: int) -> Nearest:
+    def _nearest(self, queries: Array, k: int, effort: Array | None, threads: int) -> Found:
         return self._decide(queries, k, threads)
 
     def _updated(self, references: References, kept: Array, threads: int) -> Self:

@@ -1,7 +1,6 @@
 """The IVF kind: FAISS's inverted file, which compares a query with the references in its nearest cells."""
 
 import math
-from collections.abc import Callable
 from typing import Self
 
 import faiss
@@ -9,9 +8,11 @@ import numpy as np
 
 from nearvote.contract import Array, InvalidInputError
 from nearvote.runtime import step
-from nearvote.search.kernels.nearest import MISSING, Nearest
+from nearvote.search.calibration import Evidence
+from nearvote.search.kernels.nearest import MISSING
 from nearvote.search.proposals import FaissSearcher, faiss_metric, faiss_points, faiss_threads
 from nearvote.search.references import References
+from nearvote.search.results import Found
 from nearvote.search.searcher import scan_all
 from nearvote.search.sieve import Sieve
 from nearvote.search.space import Space
@@ -41,12 +42,12 @@ class Ivf(FaissSearcher):
     def _probing(self, nprobe: int) -> Array | None:
         return np.array([min(nprobe, self.index.nlist)])
 
-    def _nearest(self, queries: Array, k: int, effort: Array | None, threads: int) -> Nearest:
+    def _nearest(self, queries: Array, k: int, effort: Array | None, threads: int) -> Found:
         if effort is None or effort[0] >= self.index.nlist:
             return scan_all(self.space, self.references.values, queries, k, threads)
         nearest = self._decide(queries, k, threads, faiss.SearchParametersIVF(nprobe=int(effort[0])))
-        if (short := nearest.rows[:, -1] == MISSING).any():  # those cells hold fewer than k: probe further
-            nearest.rows[short], nearest.distances[short], _ = self._nearest(queries[short], k, 2 * effort, threads)
+        if (short := nearest.ids[:, -1] == MISSING).any():  # those cells hold fewer than k: probe further
+            nearest.ids[short], nearest.distances[short] = self._nearest(queries[short], k, 2 * effort, threads)
         return nearest
 
     def _cells(self) -> Array:
@@ -57,14 +58,14 @@ class Ivf(FaissSearcher):
                 cells[faiss.rev_swig_ptr(lists.get_ids(cell), size)] = cell
         return cells
 
-    def _others(self, queries: Array, k: int, threads: int) -> Nearest:
+    def _others(self, queries: Array, k: int, threads: int) -> Found:
         return Sieve.build(self.space, self.references, threads)._others(queries, k, threads)
 
-    def _needs(self, queries: Array, rows: Array, distances: Array, threads: int) -> Callable[[int], Array]:
+    def _evidence(self, queries: Array, rows: Array, distances: Array, threads: int) -> Evidence:
         with faiss_threads(threads):
             _, order = self.index.quantizer.search(faiss_points(self.space, queries), self.index.nlist)
         probes = np.take_along_axis(np.argsort(order, axis=1), self._cells()[rows], axis=1) + 1
-        return lambda k: probes[:, :k, None]
+        return Evidence(lambda k: probes[:, :k, None])
 
     def _updated(self, references: References, kept: Array, threads: int) -> Self:
         metric, lists = faiss_metric(self.space), self.index.invlists

@@ -10,9 +10,9 @@ import numpy as np
 from nearvote.contract import Array
 from nearvote.runtime import step
 from nearvote.search.kernels import raw
-from nearvote.search.kernels.nearest import Nearest, rerank
+from nearvote.search.kernels.nearest import rerank
 from nearvote.search.references import References
-from nearvote.search.results import Stored
+from nearvote.search.results import Found, Stored
 from nearvote.search.searcher import Searcher, fill, scan_all
 from nearvote.search.space import Space, chunks
 
@@ -73,35 +73,37 @@ class FaissSearcher(Searcher):
                 advance(len(fresh[part]))
         return cls(space, references, index)
 
-    def _decide(self, queries: Array, k: int, threads: int, parameters: Any = None) -> Nearest:
+    def _decide(self, queries: Array, k: int, threads: int, parameters: Any = None) -> Found:
         """The true k nearest of the references that FAISS compares. Where it compares fewer than k, of them all."""
         width = min(len(self), k + k // 4 + 8)
-        nearest = Nearest(np.empty((len(queries), k), np.int64), np.empty((len(queries), k)), -1.0)
+        nearest = Found(np.empty((len(queries), k), np.int64), np.empty((len(queries), k)))
         pending = np.arange(len(queries))
         while len(pending):
             doubtful = []
             for part in chunks(len(pending), max(width, self.space.width // _WIDENING)):
                 chosen = pending[part]
                 found, proven = self._propose(queries[chosen], k, width, threads, parameters)
-                nearest.rows[chosen], nearest.distances[chosen] = found.rows, found.distances
+                nearest.ids[chosen], nearest.distances[chosen] = found
                 doubtful.append(chosen[~proven])
             pending = np.concatenate(doubtful)
             width *= _WIDENING
             if len(pending) and width * _WIDENING > len(self):  # measuring every reference is now the cheaper way
                 found = scan_all(self.space, self.references.values, queries[pending], k, threads)
-                nearest.rows[pending], nearest.distances[pending] = found.rows, found.distances
+                nearest.ids[pending], nearest.distances[pending] = found
                 break
         return nearest
 
-    def _propose(self, queries: Array, k: int, width: int, threads: int, parameters: Any) -> tuple[Nearest, Array]:
+    def _propose(self, queries: Array, k: int, width: int, threads: int, parameters: Any) -> tuple[Found, Array]:
         """Re-rank `width` proposals. Also say for which queries no reference left unproposed can be among the k."""
         points = faiss_points(self.space, queries)
         with faiss_threads(threads):
             scores, proposed = self.index.search(points, width, params=parameters)
         key, references = self.space.key, raw(self.references.values)
-        nearest = fill(
-            lambda part, out: rerank(key, references, raw(queries[part]), proposed[part], out), len(queries), k, threads
-        )
+
+        def work(part: Array, rows: Array, distances: Array) -> None:
+            rerank(key, references, raw(queries[part]), proposed[part], rows, distances)
+
+        nearest = fill(work, np.arange(len(queries)), k, threads)
         # Where FAISS ran out of references, the last score is the largest float32, which passes any usable ceiling.
         return nearest, scores[:, -1] > self._ceiling(points, nearest.distances[:, -1])
 

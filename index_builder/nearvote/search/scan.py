@@ -3,9 +3,8 @@
 from typing import Self
 
 from nearvote.contract import Array
-from nearvote.search.kernels.nearest import Nearest
 from nearvote.search.references import References
-from nearvote.search.results import Stored
+from nearvote.search.results import Found, Stored
 from nearvote.search.searcher import Searcher, scan_all
 from nearvote.search.sieve import Sieve
 from nearvote.search.space import Space
@@ -26,7 +25,7 @@ class Scan(Searcher):
     def calibrate(self, threads: int) -> None:
         """There is no effort to choose."""
 
-    def _nearest(self, queries: Array, k: int, effort: Array | None, threads: int) -> Nearest:
+    def _nearest(self, queries: Array, k: int, effort: Array | None, threads: int) -> Found:
         return scan_all(self.space, self.references.values, queries, k, threads)
 
     def _updated(self, references: References, kept: Array, threads: int) -> Searcher:

@@ -11,33 +11,32 @@ from nearvote.contract import Array, InvalidInputError
 from nearvote.runtime import run_parts, step
 from nearvote.search import calibration
 from nearvote.search.kernels import raw
-from nearvote.search.kernels.nearest import MISSING, Nearest, scan
+from nearvote.search.kernels.nearest import MISSING, scan
 from nearvote.search.references import References
 from nearvote.search.results import Found, Stored
 from nearvote.search.space import Space
 
 _RECALIBRATE = 0.1  # the share of references added or removed after which the calibration is renewed
 _RETRAIN = 1.0  # and after which the whole structure is
-_PART = 128  # queries, at most, that a thread takes at a time
-_PARTS_PER_THREAD = 4
+_LEAST_PART, _PART = 8, 128  # queries that a thread takes at a time; fewer would not repay waking it
 
 
-def fill(work: Callable[[slice, Nearest], object], count: int, k: int, threads: int, beyond: float = -1.0) -> Nearest:
-    """Let `work(part, nearest)` fill each part of the results for `count` queries, on up to `threads` threads."""
+def fill(work: Callable[[Array, Array, Array], object], inputs: Array, k: int, threads: int) -> Found:
+    """Call `work(inputs, rows, distances)` on parts of the inputs and of the results, on up to `threads` threads."""
+    count = len(inputs)
     rows, distances = np.empty((count, k), np.int64), np.empty((count, k))
-    nearest = Nearest(rows, distances, beyond)
-    if count == 1:
-        work(slice(1), nearest)
+    if count <= _LEAST_PART:
+        work(inputs, rows, distances)
     else:
-        size = min(_PART, count // (threads * _PARTS_PER_THREAD if threads > 1 else 1) + 1)
-        run_parts(lambda part: work(part, Nearest(rows[part], distances[part], beyond)), count, size, threads)
-    return nearest
+        size = min(_PART, max(_LEAST_PART, -(-count // threads)))
+        run_parts(lambda part: work(inputs[part], rows[part], distances[part]), count, size, threads)
+    return Found(rows, distances)
 
 
-def scan_all(space: Space, references: Array, queries: Array, k: int, threads: int, beyond: float = -1.0) -> Nearest:
+def scan_all(space: Space, references: Array, queries: Array, k: int, threads: int, beyond: float = -1.0) -> Found:
     """Exact search of values that measures every reference."""
     rows = raw(references)
-    return fill(lambda part, out: scan(space.key, rows, raw(queries[part]), out), len(queries), k, threads, beyond)
+    return fill(lambda part, ids, found: scan(space.key, rows, raw(part), ids, found, beyond), queries, k, threads)
 
 
 class Searcher(ABC):
@@ -60,12 +59,9 @@ class Searcher(ABC):
         """The k nearest references of each of the (n, d) queries."""
         if not 1 <= k <= len(self.ids):
             raise InvalidInputError(f"k is {k}, but the index holds {len(self.ids)} references.")
-        if nprobe is not None:
-            effort = self._probing(nprobe)
-        else:
-            effort = self._effort_for(k, recall) if recall < 1 else None
-        rows, distances, _ = self._nearest(self.space.values(queries), k, effort, threads)
-        return Found(rows if self._ids_are_rows else self.ids[rows], distances)
+        effort = self._effort_for(k, recall) if nprobe is None else self._probing(nprobe)
+        found = self._nearest(self.space.values(queries), k, effort, threads)
+        return found if self._ids_are_rows else Found(self.ids[found.ids], found.distances)
 
     def vectors(self, ids: Array) -> Array:
         """The references with these ids, as they were given."""
@@ -95,12 +91,12 @@ class Searcher(ABC):
         """Measure the effort that each recall takes. Part of building: no search may run beside it."""
         with step("Calibrating recall"):
             queries = self.references.values[self.references.sample(calibration.SAMPLE, seed=1)]
-            rows, distances, _ = self._others(queries, min(calibration.KS[-1], len(self)), threads)
+            rows, distances = self._others(queries, min(calibration.KS[-1], len(self)), threads)
             most = int(np.median((rows != MISSING).sum(axis=1)))
             if most:
                 whole = rows[:, most - 1] != MISSING
-                needs = self._needs(queries[whole], rows[whole, :most], distances[whole, :most], threads)
-                self._use_efforts(calibration.calibrate(needs, most))
+                evidence = self._evidence(queries[whole], rows[whole, :most], distances[whole, :most], threads)
+                self._use_efforts(calibration.calibrate(evidence, most))
         self._since_calibration = 0
 
     def export(self) -> Stored:
@@ -141,17 +137,17 @@ class Searcher(ABC):
     def _probing(self, nprobe: int) -> Array | None:
         raise InvalidInputError(f"nprobe is for ivf indexes, and this one is {self.kind}. Use recall.")
 
-    def _others(self, queries: Array, k: int, threads: int) -> Nearest:
+    def _others(self, queries: Array, k: int, threads: int) -> Found:
         """Exact search that leaves out the references equal to the query. For kinds that calibrate."""
         raise NotImplementedError
 
-    def _needs(self, queries: Array, rows: Array, distances: Array, threads: int) -> Callable[[int], Array]:
+    def _evidence(self, queries: Array, rows: Array, distances: Array, threads: int) -> calibration.Evidence:
         """What `calibration.calibrate` takes, given the queries' true neighbours. For kinds that calibrate."""
         raise NotImplementedError
 
     @abstractmethod
-    def _nearest(self, queries: Array, k: int, effort: Array | None, threads: int) -> Nearest:
-        """Search values; exactly, if `effort` is None."""
+    def _nearest(self, queries: Array, k: int, effort: Array | None, threads: int) -> Found:
+        """Search values; exactly, if `effort` is None. Within a searcher, a result's `ids` are rows."""
 
     @abstractmethod
     def _updated(self, references: References, kept: Array, threads: int) -> "Searcher":

@@ -17,7 +17,7 @@ from nearvote.contract import Array
 from nearvote.runtime.jit import inlined, kernel, subroutine
 from nearvote.search.kernels import simd
 from nearvote.search.kernels.distance import L1, LANES
-from nearvote.search.kernels.projection import FLOAT32_SLACK, INT16_LENGTH
+from nearvote.search.kernels.projection import FLOAT32_SLACK, INT16_LENGTH, Projection
 from nearvote.search.kernels.tiles import BLOCK, Offsets, multiply_four, multiply_one, subtract_four, subtract_one
 
 TRAILER = 8  # bytes
@@ -35,6 +35,7 @@ class Tables(NamedTuple):
     starts: Array  # int64, (levels + 1,): where each level's coordinates, and its record, begin
     first_width: int  # the first level's coordinates
     grid: Array  # float64, (3, coordinates): ORIGIN, STEP, INVERSE_STEP. Under L1 a level has one step.
+    likeness: Array  # float64, (levels,): a cosine that few neighbours' remainders exceed
     blocks: Array  # uint8, (blocks, bytes): the first level, cell after cell
     rows: Array  # int32: the reference at each position of the blocks
     records: Array  # uint8, (references, bytes): the other levels
@@ -75,17 +76,38 @@ def encode(metric: int, tables: Tables, coordinates: Array, row: int, slack: flo
 
 
 @subroutine
-def prepare(
-    metric: int, tables: Tables, coordinates: Array, slack: Array, row: int, levels: int, probes: Probes
+def locate(
+    metric: int,
+    projection: Projection,
+    tables: Tables,
+    coordinates: Array,
+    slack: Array,
+    row: int,
+    estimate: bool | np.bool_,
+    probes: Probes,
+    distances: Array,
 ) -> None:
-    """Round a query for its first `levels` levels."""
-    for level in range(levels):
+    """Round a query for every level, and find its distance to each cell's centre (infinite for the padding).
+
+    An L2 bound supposes that the query's and the reference's remainders point the same way. With `estimate`, they are
+    supposed only as alike as `tables.likeness` says, which is no bound but ranks references much better.
+    """
+    simd.never_inline()
+    for level in range(len(tables.starts) - 1):
         start, end = tables.starts[level], tables.starts[level + 1]
         if metric == L1:
             moved = _prepare_codes(tables.grid, coordinates, row, start, end, probes, level)
         else:
+            last = start + projection.recipe[level, 1]
+            remainder, likeness = coordinates[row, last], tables.likeness[level] if estimate else 1.0
+            coordinates[row, last] = likeness * remainder
             moved = _prepare_weights(tables.grid, coordinates, row, start, end, probes, level)
+            probes.terms[row, level, _SQUARE] += (1 - likeness**2) * remainder**2
         probes.terms[row, level, SLACK] = slack[row] * _GROWN + moved
+    for block in range(len(tables.centres)):
+        simd.store(distances, 4 * BLOCK * block, block_distances(metric, tables, tables.centres, block, probes, row))
+    for cell in range(len(tables.cells), len(distances)):
+        distances[cell] = np.inf
 
 
 @inlined
@@ -193,7 +215,7 @@ def block_powers(metric: int, tables: Tables, blocks: Array, block: int, probes:
 @inlined
 def root(metric: int, power: float) -> float:
     """The distance that one of `block_powers` stands for."""
-    return power if metric == L1 else math.sqrt(max(power, np.float32(0)))
+    return power if metric == L1 else math.sqrt(np.maximum(power, np.float32(0)))
 
 
 @inlined
@@ -258,15 +280,6 @@ def box_bounds(metric: int, tables: Tables, coordinates: Array, row: int, slack:
         slacks = simd.load(boxes, block * boxes.shape[1] + 2 * BLOCK * width, np.float32, BLOCK) + floats(margin)
         apart = sums if metric == L1 else simd.square_root(sums)
         simd.store(bounds, 4 * BLOCK * block, apart * floats(_BOX_SHRUNK) - slacks)
-
-
-@subroutine
-def centre_distances(metric: int, tables: Tables, probes: Probes, query: int, distances: Array) -> None:
-    """The first level's distance to each cell's centre. The padding's are infinite."""
-    for block in range(len(tables.centres)):
-        simd.store(distances, 4 * BLOCK * block, block_distances(metric, tables, tables.centres, block, probes, query))
-    for cell in range(len(tables.cells), len(distances)):
-        distances[cell] = np.inf
 
 
 @subroutine

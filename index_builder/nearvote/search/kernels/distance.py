@@ -68,18 +68,31 @@ def inverse_length(key: Key, vectors: Array, row: int) -> float:
 
 
 @inlined
-def distance(key: Key, queries: Array, query: int, query_inverse: float, references: Array, row: int) -> float:
-    """The exact distance between one query, whose `inverse_length` is given, and one reference."""
+def distance_sum(key: Key, queries: Array, query: int, query_inverse: float, references: Array, row: int) -> float:
+    """What `finished` makes the exact distance between a query, whose `inverse_length` is given, and a reference."""
     if key.metric == COSINE:
         return _cosine(key, queries, query, query_inverse, references, row)
     if queries.shape[1] == references.shape[1] == key.width and not key.scaled:
-        summed = float(_sum_of_bytes(key.metric, queries, query, references, row))
-    else:
-        summed = _sum_of_floats(key, queries, query, references, row)
+        return float(_sum_of_bytes(key.metric, queries, query, references, row))
+    return _sum_of_floats(key, queries, query, references, row)
+
+
+@inlined
+def finished(key: Key, summed: float) -> float:
+    """The exact distance."""
+    if key.metric == COSINE:
+        return summed
     return (summed if key.metric == L1 else math.sqrt(summed)) / key.divisor
 
 
-@subroutine
+@inlined
+def greatest_sum(key: Key, exact: float) -> float:
+    """No greater sum is `finished` as that distance or less."""
+    summed = exact if key.metric == COSINE else exact * key.divisor
+    return (summed * summed if key.metric == L2 else summed) * (1 + 2.0**-48) + 1e-300
+
+
+@inlined
 def _sum_of_bytes(metric: int, queries: Array, query: int, references: Array, row: int) -> int:
     width = references.shape[1]
     first, second = query * width, row * width
@@ -106,7 +119,7 @@ def _sum_of_bytes(metric: int, queries: Array, query: int, references: Array, ro
     return summed
 
 
-@subroutine
+@inlined
 def _sum_of_floats(key: Key, queries: Array, query: int, references: Array, row: int) -> float:
     sums = simd.splat(0, np.float64, LANES)
     for start in range(0, key.width, LANES):

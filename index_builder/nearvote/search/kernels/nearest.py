@@ -10,10 +10,11 @@ import numpy as np
 from nearvote.contract import Array
 from nearvote.runtime.jit import inlined, kernel, subroutine
 from nearvote.search.kernels import simd
-from nearvote.search.kernels.distance import Key, distance, inverse_length
+from nearvote.search.kernels.distance import Key, distance_sum, finished, greatest_sum, inverse_length
 
 MISSING = -1  # the row, at distance infinity, that fills a result with fewer than k neighbours
-_TILE = 16  # queries that share one read of a reference
+_TILE = 16  # queries that share one read of a run of references
+_RUN_BYTES = 16_384  # which stays in the nearest cache
 
 
 class Nearest(NamedTuple):
@@ -71,29 +72,54 @@ def _replace_top(rows: Array, distances: Array, query: int, size: int, row: int,
 
 
 @kernel
-def scan(key: Key, references: Array, queries: Array, nearest: Nearest) -> None:
-    """Measure every reference."""
-    inverses = np.empty(_TILE)
+def scan(key: Key, references: Array, queries: Array, rows: Array, distances: Array, beyond: float) -> None:
+    """Measure every reference. The last three arguments make a `Nearest`."""
+    nearest = Nearest(rows, distances, beyond)
+    inverses, run = np.empty(_TILE), _RUN_BYTES // references.shape[1] + 1
     for first in range(0, len(queries), _TILE):
         last = min(first + _TILE, len(queries))
         for query in range(first, last):
             clear(nearest, query)
             inverses[query - first] = inverse_length(key, queries, query)
-        for row in range(len(references)):
+        for start in range(0, len(references), run):
             for query in range(first, last):
-                offer(nearest, query, row, distance(key, queries, query, inverses[query - first], references, row))
+                _offer_run(
+                    key,
+                    references,
+                    start,
+                    min(start + run, len(references)),
+                    queries,
+                    query,
+                    inverses[query - first],
+                    nearest,
+                )
         for query in range(first, last):
             finish(nearest, query)
 
 
+@subroutine
+def _offer_run(
+    key: Key, references: Array, start: int, end: int, queries: Array, query: int, inverse: float, nearest: Nearest
+) -> None:
+    """Most references are too far, which their sums show before any root is taken."""
+    simd.never_inline()
+    limit = greatest_sum(key, nearest.distances[query, 0])
+    for row in range(start, end):
+        summed = distance_sum(key, queries, query, inverse, references, row)
+        if summed <= limit:
+            offer(nearest, query, row, finished(key, summed))
+            limit = greatest_sum(key, nearest.distances[query, 0])
+
+
 @kernel
-def rerank(key: Key, references: Array, queries: Array, proposed: Array, nearest: Nearest) -> None:
+def rerank(key: Key, references: Array, queries: Array, proposed: Array, rows: Array, distances: Array) -> None:
     """Measure the rows proposed for each query, (queries, any number). Negative ones are passed over."""
+    nearest = Nearest(rows, distances, -1.0)
     for query in range(len(queries)):
         clear(nearest, query)
         inverse = inverse_length(key, queries, query)
         for place in range(proposed.shape[1]):
             row = proposed[query, place]
             if row >= 0:
-                offer(nearest, query, row, distance(key, queries, query, inverse, references, row))
+                _offer_run(key, references, row, row + 1, queries, query, inverse, nearest)
         finish(nearest, query)

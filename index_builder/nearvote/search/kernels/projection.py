@@ -41,6 +41,7 @@ class Projection(NamedTuple):
 @kernel
 def project(key: Key, projection: Projection, vectors: Array, coordinates: Array, slack: Array) -> None:
     """Fill the zeroed float32 `coordinates`, and the `slack` by which rounding may have moved each vector."""
+    simd.never_inline()
     padded, group = len(projection.centre), min(_GROUP, len(vectors))
     point = np.empty(padded + coordinates.shape[1])
     rounded = np.empty((group, padded), np.int16)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nearvote.contract import Array
-from nearvote.runtime.jit import inlined, subroutine
+from nearvote.runtime.jit import inlined, subroutine, whole
 from nearvote.search.kernels import bounds, simd
 from nearvote.search.kernels.bounds import Probes, Tables
-from nearvote.search.kernels.distance import Key, distance, inverse_length, span
+from nearvote.search.kernels.distance import Key, distance_sum, finished, inverse_length, span
 from nearvote.search.kernels.nearest import Nearest, offer
 from nearvote.search.kernels.projection import FLOAT32_SLACK
 
@@ -55,7 +55,7 @@ def settle(job: Job, query: int) -> None:
         sort_roughly(scratch, rows, scores, end)
         wave = _WAVE + _WAVE_PER_NEIGHBOUR * job.nearest.rows.shape[1]
     while start < end:
-        stop, count = min(start + wave, end), np.int64(0)
+        stop, count = min(start + wave, end), whole(0)
         limit = scratch.reaches[query] * job.efforts[1]
         for place in range(start, stop):
             rows[count], scores[count] = rows[place], scores[place]
@@ -78,7 +78,7 @@ def _sift(job: Job, query: int, level: int, rows: Array, scores: Array, count: i
         if place + ahead < count:
             _prefetch(tables.records, rows[place + ahead], offset, size)
         if place >= 0:
-            row = np.int64(rows[place])
+            row = whole(rows[place])
             bound = bounds.record_bound(job.key.metric, tables, row, level, job.probes, query)
             rows[kept], scores[kept] = row, bound
             kept += not bound > limit
@@ -94,8 +94,13 @@ def _measure(job: Job, query: int, rows: Array, scores: Array, count: int) -> No
         if place + ahead < count and not scores[place + ahead] > reaches[query] * effort:
             _prefetch(job.references, rows[place + ahead], 0, size)
         if place >= 0 and not scores[place] > reaches[query] * effort:
-            row = np.int64(rows[place])
-            offer(job.nearest, query, row, distance(key, job.queries, query, inverse, job.references, row))
+            row = whole(rows[place])
+            offer(
+                job.nearest,
+                query,
+                row,
+                finished(key, distance_sum(key, job.queries, query, inverse, job.references, row)),
+            )
             reaches[query] = span(key, job.nearest.distances[query, 0]) * job.zoom * (1 + FLOAT32_SLACK)
 
 

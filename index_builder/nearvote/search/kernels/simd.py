@@ -34,7 +34,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def _operation(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
-    """Make a kernel-callable of `emit(builder, result_type, *operands)`. `result` maps argument types to the result's."""
+    """Let kernels call `emit(builder, result_type, *operands)`. `result` maps argument types to the result's."""
 
     def decorate(emit: Callable[..., Any]) -> Any:
         def typed(_: Any, *arguments: Any) -> Any:
@@ -245,7 +245,7 @@ def multiply_pairs(builder: Any, result: Any, first: Any, second: Any) -> Any:
 
 @_operation(lambda first, second: Vector(types.int64, first.lanes // 8))
 def sum_differences(builder: Any, result: Any, first: Any, second: Any) -> Any:
-    """`sum_differences(first, second)`: absolute differences of uint8 lanes, summed eight by eight. On x86, `psadbw`."""
+    """`sum_differences(first, second)`: absolute differences of uint8 lanes, summed in eights. On x86, `psadbw`."""
     a, b, lanes = first.value, second.value, first.kind.lanes
     features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
     if "+avx2" in features and lanes % 32 == 0:

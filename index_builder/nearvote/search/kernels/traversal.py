@@ -7,18 +7,21 @@
 Reading a cell keeps as *candidates* the references whose first-level bound is within the k-th best; `refine` decides
 them. Approximate search is step 1 alone, and is set by its efforts: the cells' effort, infinite when exact, says how
 much further off than the nearest a cell may be, and a level's effort, 1 when exact, multiplies the k-th best.
+It also turns the L2 bounds into estimates: see `bounds.locate`.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from nearvote.contract import Array
-from nearvote.runtime.jit import inlined, kernel, subroutine
+from nearvote.runtime.jit import inlined, kernel, subroutine, whole
 from nearvote.search.kernels import bounds, simd
-from nearvote.search.kernels.bounds import Tables, floats
-from nearvote.search.kernels.distance import L1, Key
+from nearvote.search.kernels.bounds import floats
+from nearvote.search.kernels.distance import L1
 from nearvote.search.kernels.nearest import Nearest, clear, finish
+from nearvote.search.kernels.projection import project
 from nearvote.search.kernels.refining import BUCKETS, Job, Scratch, settle, sort_roughly
 from nearvote.search.kernels.tiles import BLOCK, TILE, Offsets
 
@@ -30,18 +33,11 @@ _NEAR_EFFORT, _NEAR_SHARE = 0.5, 48  # before a sweep, step 1 has this effort, a
 
 
 @kernel
-def traverse(
-    key: Key,
-    tables: Tables,
-    zoom: float,
-    references: Array,
-    queries: Array,
-    coordinates: Array,
-    slack: Array,
-    efforts: Array,
-    nearest: Nearest,
-) -> None:
-    """Search for raw `queries`, given the `coordinates` and `slack` that `project` made of them."""
+def traverse(sieve: Any, queries: Array, efforts: Array, rows: Array, found: Array, beyond: float) -> None:
+    """Search a `Bundle` for raw `queries`. The last three arguments make a `Nearest`."""
+    key, projection, tables, nearest = sieve.key, sieve.projection, sieve.tables, Nearest(rows, found, beyond)
+    coordinates, slack = np.zeros((len(queries), tables.starts[-1]), np.float32), np.empty(len(queries))
+    project(key, projection, queries, coordinates, slack)
     count, cells, exact = len(queries), BLOCK * len(tables.centres), efforts[0] == np.inf
     seed = _SEED + _SEED_PER_NEIGHBOUR * nearest.rows.shape[1]
     room = min(3 * seed, _MOST_CANDIDATES)
@@ -56,11 +52,10 @@ def traverse(
         np.empty(spare, np.float32),
         np.empty((TILE, _RUN), np.int32),
     )
-    job = Job(key, tables, zoom, references, queries, efforts, nearest, probes, scratch)
+    job = Job(key, tables, projection.zoom, sieve.references, queries, efforts, nearest, probes, scratch)
     distances, boxes = np.empty(cells, np.float32), np.empty((count if exact else 0, cells), np.float32)
     for query in range(count):
-        bounds.prepare(key.metric, tables, coordinates, slack, query, len(efforts) - 1, probes)
-        bounds.centre_distances(key.metric, tables, probes, query, distances)
+        bounds.locate(key.metric, projection, tables, coordinates, slack, query, not exact, probes, distances)
         clear(nearest, query)
         scratch.counts[query], scratch.reaches[query] = 0, np.inf
         _read_near_cells(job, query, seed, distances)
@@ -78,7 +73,7 @@ def traverse(
 def _read_near_cells(job: Job, query: int, seed: int, distances: Array) -> None:
     """Step 1. It sets the distance of each cell that it reads to infinity."""
     simd.never_inline()
-    scratch, readers, one = job.scratch, (query, query, query, query), np.int64(1)
+    scratch, readers, one = job.scratch, (query, query, query, query), whole(1)
     cell = bounds.least(distances)
     floor = np.float64(distances[cell]) ** 2
     while seed > 0 and distances[cell] < np.inf:
@@ -93,7 +88,7 @@ def _read_near_cells(job: Job, query: int, seed: int, distances: Array) -> None:
         (_NEAR_EFFORT, len(distances) // _NEAR_SHARE) if exact else (np.float64(job.efforts[0]), len(distances))
     )
     limit = floats(min(math.sqrt(floor + effort * np.float64(scratch.reaches[query]) ** 2), 3e38))
-    cells, scores, count = scratch.items[-1], scratch.scores[-1], np.int64(0)
+    cells, scores, count = scratch.items[-1], scratch.scores[-1], whole(0)
     for first in range(0, len(distances), BLOCK):
         mask = simd.not_above(simd.load(distances, 4 * first, np.float32, BLOCK), limit)
         while mask:
@@ -104,7 +99,7 @@ def _read_near_cells(job: Job, query: int, seed: int, distances: Array) -> None:
     sort_roughly(scratch, cells, scores, count)
     for place in range(min(count, most)):
         if not np.float64(scores[place]) ** 2 - floor > effort * np.float64(scratch.reaches[query]) ** 2:
-            _read_cell(job, np.int64(cells[place]), readers, one, np.int64(_BATCH))
+            _read_cell(job, whole(cells[place]), readers, one, whole(_BATCH))
             distances[cells[place]] = np.inf
     settle(job, query)
 
@@ -126,7 +121,7 @@ def _sweep(job: Job, boxes: Array, readers: Array) -> None:
                 readers[first + 2 * (size > 2)],
                 readers[first + size - 1],
             )
-            _read_cell(job, cell, tile, size, np.int64(_BATCH))
+            _read_cell(job, cell, tile, size, whole(_BATCH))
     for query in range(len(boxes)):
         settle(job, query)
 

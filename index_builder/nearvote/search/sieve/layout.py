@@ -52,6 +52,7 @@ def train(space: Space, references: References, plan: Plan, threads: int) -> Tab
         read_only(starts),
         width,
         aligned(_grid(space.key.metric, coordinates, starts, plan.widths)),
+        likeness=read_only(np.ones(len(plan.widths))),
         blocks=nothing,
         rows=read_only(np.empty(0, np.int32)),
         records=nothing,
@@ -61,7 +62,7 @@ def train(space: Space, references: References, plan: Plan, threads: int) -> Tab
     )
     centres = np.zeros((cells, starts[-1]), np.float32)
     centres[:, :width] = k_means(np.clip(coordinates[:, :width], -1e6, 1e6), cells, _ITERATIONS, threads)
-    first = _encoded(space.key.metric, tables, centres, np.zeros(cells)).first
+    first = _encoded(space.key.metric, plan.projection, tables, centres, np.zeros(cells)).first
     return tables._replace(centres=_blocks(space.key.metric, first))
 
 
@@ -73,7 +74,9 @@ def encode_all(space: Space, projection: Projection, tables: Tables, values: Arr
 
     def work(part: slice) -> None:
         coordinates, slack = coordinates_of(space, projection, starts[-1], values[part])
-        for target, source in zip(whole, _encoded(space.key.metric, tables, coordinates, slack), strict=True):
+        for target, source in zip(
+            whole, _encoded(space.key.metric, projection, tables, coordinates, slack), strict=True
+        ):
             target[part] = source
         advance(len(slack))
 
@@ -151,9 +154,9 @@ def _grid(metric: int, coordinates: Array, starts: Array, widths: tuple[int, ...
     return np.stack([origin, steps, 1 / steps])
 
 
-def _encoded(metric: int, tables: Tables, coordinates: Array, slack: Array) -> Encoded:
+def _encoded(metric: int, projection: Projection, tables: Tables, coordinates: Array, slack: Array) -> Encoded:
     records, cells = np.empty(coordinates.shape, np.uint8), np.zeros(len(coordinates), np.int64)
-    encode(metric, tables, coordinates, slack, records, cells)
+    encode(metric, projection, tables, coordinates, slack, records, cells)
     end = tables.starts[1]
     return Encoded(
         np.hstack([records[:, : tables.first_width], records[:, end - TRAILER : end]]), records[:, end:], cells

@@ -19,7 +19,7 @@ from nearvote.search.space import Space, chunks
 
 _SAMPLE, _SAMPLE_VALUES = 4096, 1 << 26  # references, and values in all, at most
 _PROBES = 48  # of the sample, that act as queries
-_USUAL_K = 10
+USUAL_K = 10
 _LOOSENESS = 1.06  # of the running k-th best against the final one, rounding slack included
 _MOST_LEVELS = 4
 _CODE_SHARE, _FREE_CODE_BYTES = 0.5, 128  # records may take half of a reference's bytes, and always this many
@@ -28,7 +28,9 @@ _CODE_SHARE, _FREE_CODE_BYTES = 0.5, 128  # records may take half of a reference
 _RECORD_BYTE, _RECORD_VISIT = 4.0, 500
 _VALUE_BYTE, _VALUE_VISIT = 4.0, 2000
 _FLOAT64_VALUE = 15  # converting and comparing one coordinate
-_PRODUCT = 1.0  # one multiplication of the query's projection
+# One multiplication of the query's projection. It counts high because a lone query reads the weights for itself, and
+# an approximate one, which does a fifth of the rest, still pays it in full.
+_PRODUCT = 7.0
 
 
 class Plan(NamedTuple):
@@ -97,7 +99,7 @@ def _surviving_shares(
     import faiss
 
     probes = min(_PROBES, len(sample))
-    rank = min(-(-_USUAL_K * len(sample) // count), len(sample))
+    rank = min(-(-USUAL_K * len(sample) // count), len(sample))
     kth = scan_all(space, sample, sample[:probes], rank, threads, beyond=0.0).distances[:, -1:]
     reach = space.spans(kth) * projection.zoom * _LOOSENESS
     starts = levels.starts(widths)
@@ -110,5 +112,5 @@ def _surviving_shares(
         else:
             within = faiss.pairwise_distances(level[:probes], level) <= reach**2
         # Each probe is within reach of itself and of its neighbours, which in a sample stand for too many.
-        shares[width] = max(within.sum(axis=1).mean() - 1 - rank, 0) / len(sample) + _USUAL_K / count
+        shares[width] = max(within.sum(axis=1).mean() - 1 - rank, 0) / len(sample) + USUAL_K / count
     return shares
