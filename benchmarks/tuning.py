@@ -57,7 +57,9 @@ def full_grid() -> None:
     table = Table("Metric", "Winner", "tune, s", "Self-search, s", "Ratio")
     for metric in ("l2", "l1"):
         index = Index.build(train.images, train.labels, metric=metric)
-        index.warm()
+        # Neither side's clock may include compiling.
+        index.search_references(index.ids[:100], Settings(k=100))
+        tune(train.images[:1000], train.labels[:1000], k=KS, metric=metric, contiguous=True)
         search_time = seconds(partial(index.search_references, index.ids, Settings(k=100)))
         start = time.perf_counter()
         best = tune(train.images, train.labels, k=KS, metric=metric, ties="lowest", contiguous=True).best
