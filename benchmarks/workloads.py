@@ -81,6 +81,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     **{name: partial(published, name) for name in FOLDERS},
     "noise-8-bit": partial(noise, np.uint8, 50_000, 256),
     "noise-float": partial(noise, np.float32, 50_000, 256),
+    "noise-wide": partial(noise, np.uint8, 50_000, 784),
     "fashion-15k": partial(first, "fashion", 15_000),
     "fashion-shuffled": partial(shuffled, "fashion"),
     "colour-64": partial(mosaics, 20_000),

@@ -16,8 +16,8 @@ from nearvote.search.space import Space
 
 _MODULES = {"Flat": "flat", "Ivf": "ivf", "Scan": "scan", "Sieve": "sieve"}  # by class, as `export` names it
 # What FAISS flat spends on one coordinate, in a plan's units, and the batch at which it reaches that pace.
-_FLAT_COST, _FLAT_BATCH = {"l1": 12.0, "l2": 1.2, "cosine": 1.2}, {"l1": 16, "l2": 256, "cosine": 256}
-_SURE = 4  # a sieve that expects to be this many times faster needs no race
+_FLAT_COST, _FLAT_BATCH = {"l1": 12.0, "l2": 1.2, "cosine": 1.2}, {"l1": 16, "l2": 1024, "cosine": 1024}
+_SURE = 4  # a kind that is expected to be this many times faster needs no race
 
 
 def build_searcher(
@@ -68,6 +68,8 @@ def _faster(space: Space, references: References, threads: int) -> Searcher:
     if Scan.suits(references):
         return Scan(space, references)
     plan = Sieve.plan(space, references, threads)
+    if plan.cost > _SURE * _FLAT_COST[space.metric]:
+        return _flat(space, references, threads)
     sieve = Sieve.build(space, references, threads, plan)
     if _SURE * plan.cost < _FLAT_COST[space.metric]:
         return sieve

@@ -96,7 +96,7 @@ class FaissSearcher(Searcher):
     def _propose(self, queries: Array, k: int, width: int, threads: int, parameters: Any) -> tuple[Found, Array]:
         """Re-rank `width` proposals. Also say for which queries no reference left unproposed can be among the k."""
         points = faiss_points(self.space, queries)
-        with faiss_threads(threads):
+        with faiss_threads(min(threads, len(queries))):  # a lone query is slower on two threads than on one
             scores, proposed = self.index.search(points, width, params=parameters)
         key, references = self.space.key, raw(self.references.values)
 

@@ -1,5 +1,6 @@
 """The sieve as a searcher."""
 
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from nearvote.runtime import native_threads, run_parts, step
 from nearvote.search.calibration import Evidence
 from nearvote.search.kernels import aligned, raw, read_only
 from nearvote.search.kernels.bounds import Tables
-from nearvote.search.kernels.bundle import bundle
+from nearvote.search.kernels.bundle import Bundle, bundle
 from nearvote.search.kernels.encoding import measure
 from nearvote.search.kernels.projection import Projection
 from nearvote.search.kernels.traversal import traverse
@@ -30,13 +31,14 @@ class Sieve(Searcher):
 
     def __init__(self, space: Space, references: References, projection: Projection, tables: Tables) -> None:
         super().__init__(space, references)
-        self._projection = projection
-        self._use_tables(tables)
+        self._projection, self._tables = projection, tables
         self._exact = np.array([np.inf] + [1] * (len(tables.starts) - 1), np.float32)
 
-    def _use_tables(self, tables: Tables) -> None:
-        self._tables = tables
-        self._bundle = bundle(self.space.key, self._projection, tables, raw(self.references.values))
+    @cached_property
+    def _bundle(self) -> Bundle:
+        """Made by the first search, so that opening an index to describe it loads no kernel."""
+        made: Bundle = bundle(self.space.key, self._projection, self._tables, raw(self.references.values))
+        return made
 
     @classmethod
     def plan(cls, space: Space, references: References, threads: int) -> Plan:
@@ -64,7 +66,8 @@ class Sieve(Searcher):
 
     def _evidence(self, queries: Array, rows: Array, distances: Array, threads: int) -> Evidence:
         if self.space.metric != "l1":
-            self._use_tables(self._tables._replace(likeness=read_only(self._likeness(queries, rows, distances))))
+            self._tables = self._tables._replace(likeness=read_only(self._likeness(queries, rows, distances)))
+            del self._bundle  # it holds the old tables
         projection, tables = self._projection, self._tables
         stages, places = np.empty((*rows.shape, len(self._exact)), np.float32), layout.places(tables)[rows]
 

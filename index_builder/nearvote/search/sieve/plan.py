@@ -23,6 +23,7 @@ USUAL_K = 10
 _LOOSENESS = 1.06  # of the running k-th best against the final one, rounding slack included
 _MOST_LEVELS = 4
 _CODE_SHARE, _FREE_CODE_BYTES = 0.5, 128  # records may take half of a reference's bytes, and always this many
+_POOR = 2.0  # a plan's cost: twice that of reading a full-width first level
 
 # Costs, in bytes read in sequence from the cache. They describe processors, not data.
 _RECORD_BYTE, _RECORD_VISIT = 4.0, 500
@@ -49,13 +50,25 @@ def coordinates_of(space: Space, projection: Projection, count: int, values: Arr
 
 
 def make_plan(space: Space, references: References, threads: int) -> Plan:
-    """Learn the bounds, and choose among them."""
+    """Learn the bounds, and choose among them. Data that narrow levels don't prune gets room for a full-width one."""
+    budget = max(int(_CODE_SHARE * references.values[0].nbytes), _FREE_CODE_BYTES)
+    plan, whole = _plan_within(space, references, budget, threads), levels.record_size(space.width + 1)
+    if plan.cost > _POOR and budget < whole:
+        return _plan_within(space, references, whole, threads)
+    return plan
+
+
+def _plan_within(space: Space, references: References, budget: int, threads: int) -> Plan:
+    """The best plan whose records take at most `budget` bytes a reference."""
     count, row_bytes = len(references.ids), references.values[0].nbytes
     sample = references.values[references.sample(min(_SAMPLE, _SAMPLE_VALUES // space.width + 1))]
     points, centre, zoom = _centred(space, sample)
     floor = LEAST_SLACK * (1 + zoom * float(np.abs(centre).sum() + (space.metric == "cosine")))
-    budget = max(int(_CODE_SHARE * row_bytes), _FREE_CODE_BYTES)
-    bounds: levels.Bounds = (Groups if space.metric == "l1" else Components)(points, budget)
+    # Past `affordable` components, projecting a query would cost a quarter of measuring every reference.
+    affordable = max(int(count * _VALUE_BYTE / _PRODUCT / 4), levels.WIDTHS[0])
+    bounds: levels.Bounds = (
+        Groups(points, budget) if space.metric == "l1" else Components(points, min(budget, affordable))
+    )
     del points
 
     def projection(widths: Sequence[int]) -> Projection:
