@@ -4,6 +4,7 @@ python -m benchmarks.features [gradients] [accuracy] [encoder] [encoder-accuracy
 """
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -20,14 +21,22 @@ CIFAR, ENCODER = "cifar-10-batches-py", "facebook/dinov2-small"
 SETS = {"MNIST": True, "FashionMNIST": False, CIFAR: False}  # and whether to deskew
 
 
-def gradients() -> None:
-    """Images a second. `hog` has one thread; it runs with its defaults and with as many cells and bins as ours."""
+def hogs(images: Array, **options: object) -> None:
+    """Run scikit-image's `hog` on each image."""
     from skimage.feature import hog
 
-    def hogs(images: Array, **options: object) -> None:
-        for image in images:
-            hog(image, channel_axis=-1 if image.ndim == 3 else None, **options)
+    for image in images:
+        hog(image, channel_axis=-1 if image.ndim == 3 else None, **options)
 
+
+def our_grid(images: Array) -> dict[str, object]:
+    """The options that give `hog` as many cells and orientations as `gradients` has."""
+    cell = max(4, images.shape[1] // 8)
+    return {"orientations": 12, "pixels_per_cell": (cell, cell), "cells_per_block": (1, 1)}
+
+
+def gradients() -> None:
+    """Images a second. `hog` has one thread; it runs with its defaults and on our grid."""
     work = {name: (load(data_dir() / name, limit=1000).images, deskew) for name, deskew in SETS.items()}
     enlarged = [Image.fromarray(image).resize((224, 224)) for image in work[CIFAR][0][:50]]
     work["224x224 colour"] = np.stack(enlarged), False
@@ -35,14 +44,12 @@ def gradients() -> None:
     for name, (images, deskew) in work.items():
         extractor = create_extractor("gradients", deskew=deskew)
         extractor(images[:1], 1)
-        cell = max(4, images.shape[1] // 8)
-        our_grid = {"orientations": 12, "pixels_per_cell": (cell, cell), "cells_per_block": (1, 1)}
         times = in_turn(
             {
                 "all": partial(extractor, images, cpu_budget()),
                 "one": partial(extractor, images, 1),
                 "defaults": partial(hogs, images),
-                "our grid": partial(hogs, images, **our_grid),
+                "our grid": partial(hogs, images, **our_grid(images)),
             }
         )
         ratio = min(times["defaults"], times["our grid"]) / times["one"]
@@ -62,15 +69,14 @@ def accuracy() -> None:
         table.add(name + ", deskewed" * deskew, len(test.labels), *(f"{share:.2%}" for share in shares))
 
 
-def encoder() -> None:
-    """Images a second, beside a plain loop in the precision and batch size that suit the device best."""
+def plain_loop(few: Array) -> tuple[str, Callable[[int, Array], None]]:
+    """The name of a plain transformers loop and `loop(batch_size, images)`, in the faster precision on `few` images."""
     import torch
     from transformers import AutoModel
 
     from nearvote.features.network import choose_device
 
     device, _ = choose_device()
-    images = load(data_dir() / CIFAR, limit=32 if device.type == "cpu" else 2048).images
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=device)[..., None, None]
 
     @torch.inference_mode()
@@ -79,17 +85,28 @@ def encoder() -> None:
             pixels = torch.nn.functional.interpolate(batch.to(device) / 255, 224, mode="bicubic")
             model(((pixels - mean) / deviation).to(model.dtype)).pooler_output.cpu()
 
-    models = {
-        dtype: AutoModel.from_pretrained(ENCODER, dtype=dtype).to(device) for dtype in (torch.float32, torch.bfloat16)
+    loops = {
+        f"transformers, {dtype}": partial(loop, AutoModel.from_pretrained(ENCODER, dtype=dtype).to(device))
+        for dtype in (torch.float32, torch.bfloat16)
     }
-    few = images[: len(images) // 32]
-    trials = in_turn({dtype: partial(loop, model, len(few), few) for dtype, model in models.items()})
+    trials = in_turn({name: partial(call, len(few), few) for name, call in loops.items()})
     best = min(trials, key=trials.__getitem__)
+    return best, loops[best]
+
+
+def encoder() -> None:
+    """Images a second, beside a plain loop in the better precision and two batch sizes."""
+    from nearvote.features.network import choose_device
+
+    device, _ = choose_device()
+    images = load(data_dir() / CIFAR, limit=32 if device.type == "cpu" else 2048).images
+    few = images[: len(images) // 32]
+    peer, loop = plain_loop(few)
     extractor = create_extractor(ENCODER)
     extractor(few, cpu_budget())
     calls = {"nearvote": partial(extractor, images, cpu_budget())}
     for batch_size in (len(images) // 8, len(images) // 2):
-        calls[f"transformers, {best}, batches of {batch_size}"] = partial(loop, models[best], batch_size, images)
+        calls[f"{peer}, batches of {batch_size}"] = partial(loop, batch_size, images)
     table = Table(ENCODER, f"Images a second ({device})")
     for name, time in in_turn(calls).items():
         table.add(name, len(images) / time)
