@@ -13,10 +13,10 @@ demo: $(INSTALLED)
 install: $(INSTALLED)
 
 # The first line compiles the search kernels once, so that the workers don't each do it. They share the cores, so
-# OpenMP's idle threads must not spin.
+# the idle threads of OpenMP and BLAS must not spin.
 test: $(INSTALLED)
 	"$(BIN)/python" -m tests.search.warm
-	OMP_WAIT_POLICY=passive "$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(INSTALLED)
 	"$(BIN)/ruff" check .
