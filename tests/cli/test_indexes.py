@@ -103,3 +103,22 @@ def test_info_describes_a_served_index_or_the_whole_server(nearvote, shop):
         local = info(nearvote, "shop")
         assert info(nearvote, f"{server.address}/a") == local
         assert info(nearvote, server.address) == {f"{server.address}/{name}": local for name in "ab"}
+
+
+def test_a_later_table_is_read_in_the_order_of_the_indexs_columns(nearvote, tmp_path):
+    (tmp_path / "new").mkdir()
+    Path("old.csv").write_text("width,depth,label\n9.5,1,wide\n8.5,2,wide\n1.5,9,deep\n2.5,8,deep\n")
+    Path("new/more.csv").write_text("label,depth,width\nwide,1,7.5\ndeep,7,1.5\n")
+    Path("new/other.csv").write_text("label,height,width\nwide,1,7.5\n")
+    nearvote("build old.csv --out boxes --k 1")
+    with running({"boxes": "boxes"}) as server:
+        scored = json.loads(nearvote(f"evaluate boxes {server.address}/boxes --data new/more.csv --json").out)
+    assert [setting["accuracy"] for setting in scored["settings"]] == [1, 1]
+    nearvote("add boxes new/other.csv", fails="no column of numbers called 'depth'")
+    nearvote("add boxes new/more.csv")
+    assert Index.open("boxes").vectors_of([4, 5]).tolist() == [[7.5, 1], [1.5, 7]]
+
+
+def test_loose_pictures_are_not_named_by_the_folders_above_them(nearvote, shop, tmp_path):
+    nearvote(f"add shop {tmp_path / 'photos' / 'Bag'} --label Bag")
+    assert len(Index.open("shop")) == len(shop)  # they have the names that the build gave them

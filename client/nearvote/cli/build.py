@@ -55,7 +55,7 @@ def build(
     chosen: dict[str, Any] = {
         **{"metric": metric, "kind": kind, "normalize": normalize, "features": features, "deskew": preparing.deskew},
         **{"recall": recall, "reject": reject, "nlist": nlist, "shards": shards, **voting.given()},
-        **{"names": train.names, "threads": threads},
+        **{"names": train.names, "columns": train.columns, "threads": threads},
     }
     if ray:
         from nearvote.cluster import build_on_ray

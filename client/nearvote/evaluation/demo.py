@@ -17,6 +17,7 @@ from nearvote.evaluation.measuring import evaluate
 from nearvote.evaluation.reports import write_evaluation_report
 from nearvote.evaluation.results import Evaluation
 from nearvote.evaluation.targets import Target
+from nearvote.images import Recipe
 from nearvote.index import MANIFEST, Index, check_destination, stored_version
 from nearvote.runtime import step
 from nearvote.server import running
@@ -82,7 +83,13 @@ def _build(train: Dataset, out: Path, versions: dict[str, str], threads: int | N
     with step("Building indexes", len(_INDEXES)) as advance:
         for name, (kind, metric) in _INDEXES.items():
             index = Index.build(
-                train.images, train.labels, names=train.names, metric=metric, kind=kind, threads=threads
+                train.images,
+                train.labels,
+                names=train.names,
+                columns=train.columns,
+                metric=metric,
+                kind=kind,
+                threads=threads,
             )
             index.save(out / name, force=True)
             versions[name] = index.version
@@ -94,7 +101,7 @@ def _build(train: Dataset, out: Path, versions: dict[str, str], threads: int | N
 
 def _save_example(queries: Dataset, out: Path) -> Path | None:
     image = queries.images[0]
-    if image.dtype != "uint8" or image.ndim < 2 or image.shape[2:] not in ((), (3,)):
+    if image.dtype != "uint8" or not Recipe.of(image.shape):
         return None
     Image.fromarray(image).save(out / "demo-query.png")
     return out / "demo-query.png"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nearvote.contract import Array, Classifier, ConflictError, InvalidInputError, Ties, Votes, Weights
+from nearvote.contract import Array, Classifier, ConflictError, InvalidInputError, Ties, Votes, Weights, whole_number
 from nearvote.datasets import Dataset
 from nearvote.evaluation import timing
 from nearvote.evaluation.answers import Answers, are_references, condensed, join, settings_for, without_own
@@ -65,8 +65,8 @@ def evaluate(
 def _check(targets: Sequence[Target], limit: int | None, max_loss: float | None, concurrency: int | None) -> None:
     if not targets:
         raise InvalidInputError("There is no index to evaluate.")
-    if limit is not None and limit < 1:
-        raise InvalidInputError(f"limit must be a whole number from 1, not {limit}.")
+    if limit is not None:
+        whole_number("limit", limit)
     if max_loss is not None and not 0 <= max_loss <= 100:
         raise InvalidInputError(f"max_loss is in percentage points, from 0 to 100, not {max_loss}.")
     if concurrency is not None and not 1 <= concurrency <= MAX_CONCURRENCY:

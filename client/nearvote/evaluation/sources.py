@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,16 +18,9 @@ from nearvote.images import Recipe
 SAMPLED_REFERENCES = 10_000
 
 
-def recipe_of(info: IndexInfo) -> Recipe | None:
-    """How the index decodes pictures. None if it takes none."""
-    if len(info.shape) == 1 or info.shape[2:] not in ((), (3,)):
-        return None
-    return Recipe(info.shape[0], info.shape[1], 3 if info.shape[2:] else 1)
-
-
 def load_for(info: IndexInfo, source: str | os.PathLike[str], split: str = "train", **reading: Any) -> Dataset:
-    """Load pictures as the index decodes them, and labels as the type that it has."""
-    return load(source, split, recipe=recipe_of(info), classes=np.array(info.classes), **reading)
+    """Load pictures as the index decodes them, labels as the type that it has, and columns in its order."""
+    return load(source, split, recipe=Recipe.of(info.shape), classes=info.classes, columns=info.columns, **reading)
 
 
 def load_references(source: str | os.PathLike[str], features: Sequence[str], **reading: Any) -> Dataset:
@@ -38,12 +32,19 @@ def load_references(source: str | os.PathLike[str], features: Sequence[str], **r
 
 
 def labelled_pictures(info: IndexInfo, paths: Sequence[str], label: str) -> Dataset:
-    """Pictures, and the pictures below folders, all with one label and named by their paths."""
-    files = find_pictures(paths)
+    """Pictures, and the pictures below folders, all with one label and named by their paths.
+
+    A server shows names to its callers, so of an absolute path they keep only what the user pointed at.
+    """
+    files, names = [], []
+    for path in map(Path, paths):
+        found = find_pictures([path])
+        files += found
+        names += [(file.relative_to(path.parent) if path.is_absolute() else file).as_posix() for file in found]
     if not files:
         raise DatasetError(f"There is no picture in {some(paths)}.")
     labels = from_text(np.full(len(files), label), keep_text=isinstance(info.classes[0], str))
-    return Dataset(np.array(files, object), labels, np.array([file.as_posix() for file in files]))
+    return Dataset(np.array(files, object), labels, np.array(names))
 
 
 def scored_split(source: str | os.PathLike[str]) -> str:
@@ -78,7 +79,7 @@ class Source:
         """The images to score an index on. Indexes of one shape share them."""
         from nearvote.index.labels import check_same_type
 
-        key = info.shape, type(info.classes[0])
+        key = info.shape, info.columns, type(info.classes[0])
         if key not in self._loaded:
             self._loaded[key] = self._load(info)
         queries, classes = self._loaded[key], np.array(info.classes)

@@ -4,9 +4,8 @@ from functools import partial
 from typing import Any, Unpack
 
 from nearvote.cluster.connection import connect
-from nearvote.contract import IndexInfo, Queries
+from nearvote.contract import IndexInfo, Queries, whole_number
 from nearvote.index import BuildOptions, Index, check_destination
-from nearvote.index.options import as_count
 from nearvote.index.storage.manifest import Location, as_folder, read_manifest
 from nearvote.index.streaming import build_with
 from nearvote.runtime import thread_count
@@ -20,7 +19,7 @@ def open_on_ray(path: Location, address: str, *, replicas: int = 1, threads: int
     `address` is a cluster's `host:port`, `auto`, or `local` to start a private one. Every node must see the folder at
     the same path. `threads` is each actor's; by default the actors on a node share its CPUs evenly.
     """
-    folder, replicas = as_folder(path).absolute(), as_count("replicas", replicas)
+    folder, replicas = as_folder(path).absolute(), whole_number("replicas", replicas)
     budget = thread_count(threads)
     read_manifest(folder)  # a wrong path should not wait for Ray to start
     connect(address)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nearvote.contract import Array, DatasetError, InvalidInputError
+from nearvote.contract import Array, DatasetError, InvalidInputError, whole_number
 from nearvote.datasets import labels as label_rules
 from nearvote.datasets.arrays import in_memory, take
 from nearvote.datasets.naming import SPLITS, name_and_split, split_called
@@ -79,8 +79,7 @@ def load(
         mmap: Map `.npy`, uncompressed `.npz` and plain IDX files read-only, and don't read them into memory.
         threads: By default, all cores.
     """
-    if limit is not None and (not isinstance(limit, Integral) or limit < 1):
-        raise InvalidInputError(f"limit must be a whole number from 1, not {limit!r}.")
+    limit = None if limit is None else whole_number("limit", limit)
     options = Options(_checked(shape), label_column, name_column, vector_column, tuple(columns), thread_count(threads))
     found = _discover(source)
     split = _resolve(found, Path(source), split)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 from nearvote.contract import InvalidInputError, LimitError
 from nearvote.images.limits import SMALL_PIXELS
@@ -32,6 +32,11 @@ class Recipe:
             raise InvalidInputError(f"Pictures are stored with 1 or 3 channels, not {self.channels}.")
         if min(self.height, self.width) < 1:
             raise InvalidInputError(f"An image is at least 1x1, not {self.height}x{self.width}.")
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...]) -> Self | None:
+        """The recipe whose pictures have this shape. None for a vector, or an image with an alpha channel."""
+        return cls(*(*shape, 1)[:3]) if len(shape) > 1 and shape[2:] in ((), (3,)) else None
 
     @property
     def shape(self) -> tuple[int, ...]:

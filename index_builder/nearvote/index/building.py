@@ -70,6 +70,7 @@ def finish(plan: Plan, intake: Intake, space: Space, searcher: Engine, threads: 
     if options.kind == "auto" != searcher.kind:
         _log.info("Chose the %s kind, the faster exact one on this data.", searcher.kind)
     warn_if_short(options.defaults.k, plan.catalog.count)
+    intake = intake.with_columns(options.columns)
     contents = Contents(options.metric, options.normalize, intake, space, searcher, plan.catalog, options.defaults)
     return with_rejection(contents, options.reject, threads) if options.reject else contents
 

@@ -106,6 +106,7 @@ class Contents:
             class_sizes=tuple(catalog.sizes.tolist()),
             shape=self.intake.shape,
             given_shape=self.intake.given_shape,
+            columns=self.intake.columns,
             metric=self.metric,
             kind=self.searcher.kind,
             normalize=self.normalize,

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, Self
@@ -34,6 +34,7 @@ class Intake:
     given_shape: tuple[int, ...]  # as the references came, before `size` and `grayscale`; queries may have either
     scale: Scale | None  # None for plain vectors, which are never judged
     extractor: Extractor
+    columns: tuple[str, ...] = ()  # the names of the coordinates, by which a later table is read
 
     @classmethod
     def fit(cls, blocks: Iterator[Array], extractor: Extractor, size: Size | None, grayscale: bool) -> Self:
@@ -58,6 +59,12 @@ class Intake:
         """For references that are decoded by this recipe."""
         return cls(recipe.shape, recipe.shape, Scale(), extractor)
 
+    def with_columns(self, columns: tuple[str, ...]) -> Self:
+        """This intake, with a name for each value of a reference."""
+        if len(columns) not in (0, width := math.prod(self.given_shape)):
+            raise InvalidInputError(f"There are {len(columns):,} columns for references of {width:,} values.")
+        return replace(self, columns=columns)
+
     @cached_property
     def keeps_pixels(self) -> bool:
         """Whether the vectors are the images' own values."""
@@ -66,7 +73,7 @@ class Intake:
     @property
     def recipe(self) -> Recipe | None:
         """How pictures are decoded for this index. None if it holds vectors, or images with an alpha channel."""
-        return Recipe(*(*self.shape, 1)[:3]) if len(self.shape) > 1 and self.shape[2:] in ((), (3,)) else None
+        return Recipe.of(self.shape)
 
     @cached_property
     def _ready_shape(self) -> tuple[int, ...] | None:
@@ -120,15 +127,14 @@ class Intake:
             "given_shape": self.given_shape,
             "scale": scale,
             "features": self.extractor.settings(),
-        }
+        } | ({"columns": self.columns} if self.columns else {})
 
     @classmethod
     def restore(cls, settings: dict[str, Any]) -> Self:
         """The reverse of `export`."""
         scale = settings["scale"] and Scale(**settings["scale"])
-        return cls(
-            tuple(settings["shape"]), tuple(settings["given_shape"]), scale, restore_extractor(settings["features"])
-        )
+        shape, given_shape, columns = (tuple(settings.get(key, ())) for key in ("shape", "given_shape", "columns"))
+        return cls(shape, given_shape, scale, restore_extractor(settings["features"]), columns)
 
     def _check_scale(self, rows: Array, first_row: int) -> None:
         if self.scale and not (rows.dtype.char == "B" and self.scale.dtype == "uint8"):

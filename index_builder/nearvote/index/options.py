@@ -1,15 +1,15 @@
 """An index's options: those that shape it at build time, and those that each request may override."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self, TypedDict, get_args
 
 import numpy as np
 
-from nearvote.contract import InvalidInputError, Kind, Metric, Normalize, Ties, Weights
+from nearvote.contract import InvalidInputError, Kind, Metric, Normalize, Ties, Weights, whole_number
 
 
 class DefaultOptions(TypedDict, total=False):
@@ -34,6 +34,7 @@ class BuildOptions(DefaultOptions, total=False):
     deskew: bool | None
     size: int | tuple[int, int] | None
     grayscale: bool | None
+    columns: Sequence[str] | None
     nlist: int | None
     shards: int | None
 
@@ -59,10 +60,10 @@ class Settings:
         # Plain Python values, so that numpy's scalars reach neither the manifest nor a kernel's signature.
         _assign(
             self,
-            k=as_count("k", self.k),
+            k=whole_number("k", self.k),
             balance=_flag("balance", self.balance),
             recall=float(self.recall),
-            nprobe=None if self.nprobe is None else as_count("nprobe", self.nprobe),
+            nprobe=None if self.nprobe is None else whole_number("nprobe", self.nprobe),
             max_distance=None if self.max_distance in (None, math.inf) else float(self.max_distance or 0),
         )
 
@@ -90,6 +91,7 @@ class Options:
     deskew: bool = False
     size: int | tuple[int, int] | None = None
     grayscale: bool = False
+    columns: tuple[str, ...] = ()
     nlist: int | None = None
     shards: int = 1
     reject: float = 0.0
@@ -105,8 +107,9 @@ class Options:
             self,
             deskew=_flag("deskew", self.deskew),
             grayscale=_flag("grayscale", self.grayscale),
-            nlist=None if self.nlist is None else as_count("nlist", self.nlist),
-            shards=as_count("shards", self.shards),
+            columns=_texts("columns", self.columns),
+            nlist=None if self.nlist is None else whole_number("nlist", self.nlist),
+            shards=whole_number("shards", self.shards),
         )
 
     @classmethod
@@ -155,17 +158,16 @@ def _choice(name: str, value: object, literal: object) -> None:
         raise InvalidInputError(f"{name} must be one of {', '.join(get_args(literal))}, not {value!r}.")
 
 
-def as_count(name: str, value: object) -> int:
-    """Check an option that counts something."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
-        raise InvalidInputError(f"{name} must be a whole number from 1, not {value!r}.")
-    return int(value)
-
-
 def _flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InvalidInputError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def _texts(name: str, values: Any) -> tuple[str, ...]:
+    if np.ndim(values) != 1 or not all(isinstance(value, str) for value in values):
+        raise InvalidInputError(f"{name} must be a list of strings, not {values!r:.60}.")
+    return tuple(map(str, values))
 
 
 def _number(name: str, value: object, accepted: str, low: float, high: float) -> None:

@@ -1,5 +1,6 @@
 """What both sides of the service share: query and result types, errors, limits and their wire form."""
 
+from nearvote.contract.checks import whole_number
 from nearvote.contract.classifier import Classifier, SearchOptions, VoteOptions
 from nearvote.contract.errors import (
     ConflictError,
@@ -62,4 +63,5 @@ __all__ = [
     "Votes",
     "Weights",
     "as_batch",
+    "whole_number",
 ]

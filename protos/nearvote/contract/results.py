@@ -47,6 +47,7 @@ class IndexInfo:
     class_sizes: tuple[int, ...]  # the references in each of `classes`
     shape: tuple[int, ...]  # of one query: (height, width), (height, width, channels) or (d,)
     given_shape: tuple[int, ...]  # of the references before `size` or `grayscale`; queries may have it too
+    columns: tuple[str, ...]  # the names of a vector's coordinates, if the references came with any
     metric: Metric
     kind: Kind
     normalize: Normalize

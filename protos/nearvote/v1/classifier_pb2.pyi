@@ -609,6 +609,7 @@ class IndexInfo(_message.Message):
     SIZE_BYTES_FIELD_NUMBER: _builtins.int
     DEFAULTS_FIELD_NUMBER: _builtins.int
     GIVEN_SHAPE_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What requests call it."""
     version: _builtins.str
@@ -647,6 +648,10 @@ class IndexInfo(_message.Message):
     def given_shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The shape that the references came in, before they were resized or made grey. A tensor may have either."""
 
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of a vector's coordinates, in order, if the references came from a table's named columns."""
+
     def __init__(
         self,
         *,
@@ -664,10 +669,11 @@ class IndexInfo(_message.Message):
         size_bytes: _builtins.int = ...,
         defaults: Global___Options | None = ...,
         given_shape: _abc.Iterable[_builtins.int] | None = ...,
+        columns: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "defaults", b"defaults"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_sizes", b"class_sizes", "classes", b"classes", "count", b"count", "defaults", b"defaults", "features", b"features", "given_shape", b"given_shape", "kind", b"kind", "metric", b"metric", "name", b"name", "normalize", b"normalize", "shape", b"shape", "shards", b"shards", "size_bytes", b"size_bytes", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_sizes", b"class_sizes", "classes", b"classes", "columns", b"columns", "count", b"count", "defaults", b"defaults", "features", b"features", "given_shape", b"given_shape", "kind", b"kind", "metric", b"metric", "name", b"name", "normalize", b"normalize", "shape", b"shape", "shards", b"shards", "size_bytes", b"size_bytes", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from nearvote.contract import Array, Classifier, NearvoteError
 from nearvote.evaluation.answers import at_zero
-from nearvote.evaluation.sources import load_for, recipe_of
-from nearvote.images import channels_last, decode
+from nearvote.evaluation.sources import load_for
+from nearvote.images import Recipe, channels_last, decode
 from nearvote.index import Index
 
 _log = logging.getLogger("nearvote")
@@ -86,7 +86,7 @@ class Gallery:
     def _candidates(self, data: str | os.PathLike[str], names: Mapping[int, str | None]) -> Iterator[dict[int, Array]]:
         """Guesses at the references' images, the cheapest first."""
         files = {key: file for key, name in names.items() if name and (file := Path(data, name)).is_file()}
-        if files and (recipe := recipe_of(self._info)):
+        if files and (recipe := Recipe.of(self._info.shape)):
             yield dict(zip(files, decode(list(files.values()), recipe), strict=True))
         for limit in (self._info.count, None):  # a limit may have picked other rows than the first
             train = load_for(self._info, data, limit=limit, **self._reading)

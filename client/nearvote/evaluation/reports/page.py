@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,15 @@ _THUMBNAIL_SIDE = 128
 
 def write_page(path: str | os.PathLike[str], template: str, **values: object) -> None:
     """Write one self-contained page."""
+    page = _environment().get_template(template).render(values)
+    try:
+        Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise StorageError(f"Can't write the report to {path}: {error.strerror}.") from error
+
+
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("nearvote.evaluation.reports"),
         autoescape=True,
@@ -26,11 +36,7 @@ def write_page(path: str | os.PathLike[str], template: str, **values: object) ->
         lstrip_blocks=True,
     )
     environment.filters.update(percent=percent, thousands="{:,}".format)
-    page = environment.get_template(template).render(values)
-    try:
-        Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
-    except OSError as error:
-        raise StorageError(f"Can't write the report to {path}: {error.strerror}.") from error
+    return environment
 
 
 def thumbnail(image: Array, value_range: tuple[float, float] | None = None) -> str | None:

@@ -10,7 +10,7 @@ from nearvote.contract.wire.requests import decode_options, encode_options
 from nearvote.v1 import classifier_pb2 as pb
 
 _DEFAULTS = ("k", "weights", "ties", "balance", "recall", "max_distance")
-_TUPLES = ("class_sizes", "shape", "given_shape")
+_TUPLES = ("class_sizes", "shape", "given_shape", "columns")
 _SCALARS = ("version", "count", "metric", "kind", "normalize", "features", "shards", "size_bytes")
 
 
