@@ -4,6 +4,8 @@ Modules here import only the standard library and typer at the top, and the rest
 alone would take most of the time that `--help` may take.
 """
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -12,6 +14,7 @@ _INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    atexit.register(gc.freeze)  # or the exit would spend a fifth of a short command on collecting numba's objects
     try:
         from nearvote.cli.app import run
 

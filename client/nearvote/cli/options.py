@@ -12,6 +12,7 @@ from typer import Argument, BadParameter, Option
 from nearvote.cli.groups import Group
 
 if TYPE_CHECKING:
+    from nearvote.client import Tls
     from nearvote.evaluation import Target
 
 # The contract has these too, but importing it loads numpy. A test holds the two together.
@@ -139,20 +140,21 @@ class Access(Group):
 
     def open(self, text: str) -> "AbstractContextManager[Target]":
         """Open a TARGET."""
-        from nearvote.client import Tls
         from nearvote.evaluation import open_target
 
-        token = (
-            self.token_file.read_text("utf-8-sig", "replace")
-            if self.token_file
-            else os.environ.get("NEARVOTE_TOKEN", "")
-        )
-        files = (self.tls_ca, self.tls_cert, self.tls_key)
+        token = read_token(self.token_file, os.environ.get("NEARVOTE_TOKEN") or None)
         return open_target(
-            text,
-            threads=self.threads,
-            mmap=self.mmap,
-            token=token.strip() if token or self.token_file else None,
-            tls=Tls(*files) if any(files) else self.tls,
-            timeout=self.timeout,
+            text, threads=self.threads, mmap=self.mmap, token=token, tls=self._tls(), timeout=self.timeout
         )
+
+    def _tls(self) -> "Tls | bool":
+        if not any(files := (self.tls_ca, self.tls_cert, self.tls_key)):
+            return self.tls
+        from nearvote.client import Tls  # loads gRPC, which a folder does not need
+
+        return Tls(*files)
+
+
+def read_token(file: Path | None, otherwise: str | None) -> str | None:
+    """The token in a file as an editor saves it or, without a file, the one given."""
+    return file.read_text("utf-8-sig", "replace") if file else otherwise

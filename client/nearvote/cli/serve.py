@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Option
 
 from nearvote.cli.groups import Group
+from nearvote.cli.options import read_token
 
 _PREFIX = "NEARVOTE_SERVE_"  # not NEARVOTE_: Kubernetes sets NEARVOTE_PORT for a Service named nearvote
 
@@ -61,7 +62,7 @@ def serve(
 ) -> None:
     """Serve indexes over gRPC, and pick up their changes."""
     folders = _by_name(indexes)
-    token = token_file.read_text("utf-8-sig", "replace") if token_file else os.environ.get(_PREFIX + "TOKEN")
+    token = read_token(token_file, os.environ.get(_PREFIX + "TOKEN"))
 
     from nearvote import server
 
