@@ -1,6 +1,6 @@
 """Approximate search beside tuned peers: `python -m benchmarks.approximate [WORKLOAD...] [--results FILE]`.
 
-Each peer's settings are swept on the very queries that are then timed, which favours it. nearvote is only told the
+Each peer's settings are swept on the very queries that judge its recall, which favours it. nearvote is only told the
 recall. `--plot FILE` draws the results file, and runs nothing.
 """
 
@@ -30,7 +30,7 @@ def compare(table: Table, name: str, workload: Workload, metric: str) -> list[di
     built = []
     build_seconds = seconds(lambda: built.append(Index.build(references, workload.labels, metric=metric)))
     index, peers, queries = built[0], Peers(references, metric, cpu_budget()), rows(images)
-    exact = index.search(images, K)
+    exact, every_query = index.search(images, K), rows(workload.queries)
 
     def recall(ids: np.ndarray) -> float:
         # Only a neighbour outside the exact answer needs measuring, to see whether it ties.
@@ -64,9 +64,9 @@ def compare(table: Table, name: str, workload: Workload, metric: str) -> list[di
                 best_of_each.setdefault(point["peer"], (label, search))
         # The fastest in batches need not be the fastest alone, so every peer runs the single calls.
         for single, count in ((False, _FINALISTS), (True, None)):
-            contenders = {label: Contender(search, queries) for label, search in list(best_of_each.values())[:count]}
+            contenders = {label: Contender(search, every_query) for label, search in list(best_of_each.values())[:count]}
             contenders["nearvote"] = Contender(
-                lambda batch, target=target: index.search(batch, K, recall=target).ids, images
+                lambda batch, target=target: index.search(batch, K, recall=target).ids, workload.queries
             )
             timed = race(contenders, single=single, rounds=3 if single else 5)
             ours = timed.pop("nearvote")
@@ -78,7 +78,7 @@ def compare(table: Table, name: str, workload: Workload, metric: str) -> list[di
                 target,
                 "single" if single else "batch",
                 ours.rate,
-                recall(ours.ids),
+                recall(ours.ids[:_SWEEP_QUERIES]),
                 best,
                 timed[best].rate,
                 ratio,

@@ -33,7 +33,12 @@ class Space:
         self.metric, self.normalization, self.divisor = metric, normalization, divisor
         self.width = len(normalization.offset)
         padded = np.zeros((2, self.width + -self.width % distance.LANES))
-        padded[:, : self.width] = normalization.offset * divisor, normalization.scale
+        offset = normalization.offset * divisor
+        if (
+            divisor != 1
+        ):  # an offset that is a pixel becomes that very pixel, or cosine finds a direction in the rounding
+            offset = np.where(np.isclose(offset, np.rint(offset), rtol=2.0**-22, atol=0), np.rint(offset), offset)
+        padded[:, : self.width] = offset, normalization.scale
         scaled = bool((normalization.scale != 1).any())
         self.key = distance.Key(_METRICS[metric], self.width, scaled, float(divisor), *read_only(padded))
 

@@ -12,7 +12,8 @@ from nearvote.search.kernels.tiles import BLOCK
 from nearvote.search.sieve import levels
 
 _EXTRA_DIRECTIONS = 24  # which make the last wanted ones accurate
-_PASSES = 2
+_PASSES = 1
+_NEGLIGIBLE = 1e-10  # of the greatest variance: a direction below it is rounding noise, and is left as zeros
 
 
 class Components:
@@ -29,7 +30,7 @@ class Components:
         """See `levels.Bounds`."""
         used = self._rounded[: widths[-1] - 1]
         exact = used.astype(float)
-        norm = np.sqrt(np.linalg.eigvalsh(exact @ exact.T)[-1]) * (1 + 1e-9)
+        norm = np.sqrt(max(np.linalg.eigvalsh(exact @ exact.T)[-1], 1)) * (1 + 1e-9)
         padded = np.pad(used, [(0, -len(used) % BLOCK), (0, -used.shape[1] % LANES)])
         blocks = padded.reshape(-1, BLOCK, padded.shape[1] // 2, 2).transpose(0, 2, 1, 3)
         recipe = np.column_stack([levels.starts(widths)[:-1], np.subtract(widths, 1)]).astype(np.int32)
@@ -41,9 +42,12 @@ def _principal_directions(points: Array, count: int) -> Array:
     size = count + _EXTRA_DIRECTIONS
     if points.shape[1] <= 2 * size:
         return np.linalg.eigh(points.T @ points)[1][:, ::-1][:, :count].T
-    basis = np.linalg.qr(points[:size].T)[0]
+    # Only the sample's side is factorised, since d may be in the hundreds of thousands.
+    mixtures = np.linalg.qr(points @ points[:size].T)[0]
     for _ in range(_PASSES):
-        basis = np.linalg.qr(points.T @ (points @ basis))[0]
-    narrow = points @ basis
-    directions: Array = (basis @ np.linalg.eigh(narrow.T @ narrow)[1][:, ::-1][:, :count]).T
+        mixtures = np.linalg.qr(points @ (mixtures.T @ points).T)[0]
+    spanning = (mixtures.T @ points).astype(float)
+    variances, turns = (part[..., ::-1][..., :count] for part in np.linalg.eigh(spanning @ spanning.T))
+    lengths = np.sqrt(np.where(variances > _NEGLIGIBLE * variances[0], variances, np.inf))
+    directions: Array = (turns / lengths).T @ spanning
     return directions

@@ -12,7 +12,7 @@ from nearvote.search.kernels.distance import LANES
 from nearvote.search.sieve import levels
 
 _SAMPLE = 1024  # points
-_WINDOW = 4096  # groups that are compared with each other; the cost is quadratic in it
+_PAIRS, _LEAST_WINDOW = 4096**2, 512  # pairs compared in a round; past that, only groups in one window are
 _PARTNERS = 6  # considered for each group
 
 
@@ -51,7 +51,8 @@ class Groups:
 
 def _cheapest_pairs(sums: Array, count: int) -> Array:
     """Up to `count` disjoint pairs of groups, (pairs, 2), and at least one."""
-    windows = np.array_split(np.arange(len(sums)), -(-len(sums) // _WINDOW))
+    size = max(_PAIRS // len(sums), _LEAST_WINDOW)
+    windows = np.array_split(np.arange(len(sums)), -(-len(sums) // size))
     found = [_partners(sums[window[0] : window[-1] + 1], window[0]) for window in windows]
     pairs, losses = (np.concatenate(parts) for parts in zip(*found, strict=True))
     chosen: list[tuple[int, int]] = []
