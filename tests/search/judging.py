@@ -15,9 +15,14 @@ def build(references, metric="l2", kind="sieve", normalize="center", **options):
     return build_searcher(references, Space.fit(references, metric, normalize), kind, **options)
 
 
-def true_distances(references, queries, metric, normalize, fitted_on=None):
-    """The oracle's table, (queries, references). The normalisation's own tests hold it to scikit-learn's."""
-    offset, scale = fit_normalization([references if fitted_on is None else fitted_on], normalize)
+def true_distances(references, queries, metric, normalize, fitted_on=None, divisor=1):
+    """The oracle's table, (queries, references), for the vectors divided by `divisor` without rounding.
+
+    The normalisation's own tests hold it to scikit-learn's.
+    """
+    fitted_on = references if fitted_on is None else fitted_on
+    offset = fit_normalization([fitted_on], normalize).offset
+    scale = fit_normalization([fitted_on.astype(float) / divisor], normalize).scale / divisor
     references, queries = references.astype(float), queries.astype(float)
     if metric == "cosine":
         return oracle.distances((references - offset) * scale, (queries - offset) * scale, metric)

@@ -105,7 +105,7 @@ def test_slack_keeps_neighbours_that_the_codes_cannot_tell_apart(metric, scene):
 
 @every_metric
 @every_normalization
-@settings(max_examples=10)
+@settings(max_examples=20)
 @given(
     scene=st.sampled_from(PIXELS),
     count=counts,
@@ -119,8 +119,8 @@ def test_pixels_divided_by_255(metric, normalize, scene, count, width, seed, dty
     searcher = build(case.references.astype(dtype) / 255, metric, kind, normalize, calibrate=False)
     assert searcher.export().arrays["references"].dtype == np.uint8
     whole, fractional = case.queries.astype(dtype) / 255, (case.queries + 0.37) / 255
-    for queries, meant in ((whole, case.queries / 255), (fractional, fractional)):
-        table = true_distances(case.references / 255, meant, metric, normalize)
+    for queries, meant in ((whole, case.queries), (fractional, case.queries + 0.37)):
+        table = true_distances(case.references, meant, metric, normalize, divisor=255)
         # The normalisation was fitted on the rounded quotients.
         assert_nearest(searcher.search(queries, k), table, metric, 1e-4 if dtype == np.float32 else 1e-11)
 
