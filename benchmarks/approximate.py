@@ -64,7 +64,9 @@ def compare(table: Table, name: str, workload: Workload, metric: str) -> list[di
                 best_of_each.setdefault(point["peer"], (label, search))
         # The fastest in batches need not be the fastest alone, so every peer runs the single calls.
         for single, count in ((False, _FINALISTS), (True, None)):
-            contenders = {label: Contender(search, every_query) for label, search in list(best_of_each.values())[:count]}
+            contenders = {
+                label: Contender(search, every_query) for label, search in list(best_of_each.values())[:count]
+            }
             contenders["nearvote"] = Contender(
                 lambda batch, target=target: index.search(batch, K, recall=target).ids, workload.queries
             )

@@ -53,7 +53,6 @@ def compare(table: Table, name: str, workload: Workload, metric: str, ks: list[i
         add_row(k, False, {"Flat": flat})
     add_row(10, True, {"Flat": flat, "Flat, one thread": partial(_on_one_thread, flat), **panorama})
     if all_peers:
-        least = 16 if metric == "l1" else 200
         add_row(10, False, {"scikit-learn": peers.scikit_learn()})
         if panorama:
             add_row(10, False, panorama)

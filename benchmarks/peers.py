@@ -66,7 +66,8 @@ class Peers:
         """scikit-learn's brute force."""
         from sklearn.neighbors import NearestNeighbors
 
-        model = NearestNeighbors(algorithm="brute", metric=self.metric, n_jobs=self.threads).fit(self.references)
+        metric = self.metric.replace("l2", "euclidean")  # only that spelling gets its matrix product
+        model = NearestNeighbors(algorithm="brute", metric=metric, n_jobs=self.threads).fit(self.references)
         return lambda queries, k: model.kneighbors(queries, k, return_distance=False)
 
     def approximate(self) -> Iterator[Peer]:
