@@ -27,7 +27,7 @@ def without_ray(monkeypatch):
 
 def test_a_missing_extra_is_named(folder, monkeypatch):
     monkeypatch.setattr(connection, "find_spec", lambda name: None)
-    with pytest.raises(UnsupportedError, match=r"nearvote\[ray\]"):
+    with pytest.raises(UnsupportedError, match=r"install .\.\[ray\]"):
         open_on_ray(folder, "local")
 
 

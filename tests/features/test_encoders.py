@@ -180,7 +180,7 @@ def test_a_model_that_cannot_be_fetched_is_named(monkeypatch):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(UnsupportedError, match=r"nearvote\[encoders\]"):
+    with pytest.raises(UnsupportedError, match=r"install .\.\[encoders\]"):
         create_extractor("facebook/dinov2-small")
 
 

@@ -25,7 +25,7 @@ def connect(address: str) -> None:
     """Join the cluster, once for the process. A Ray that the caller has already initialised is used as it is."""
     global _joined
     if not find_spec("ray"):
-        raise UnsupportedError("Running on a cluster needs Ray: pip install 'nearvote[ray]'")
+        raise UnsupportedError("Running on a cluster needs Ray. In nearvote's clone, run: pip install '.[ray]'")
     if address not in ("local", "auto", _joined):
         _check_listening(address)
     with _connecting, step("Connecting to Ray"):

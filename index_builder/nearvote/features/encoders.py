@@ -81,4 +81,6 @@ def _network(encoder: Encoder) -> "Network":
 
 def _require_extra(name: str) -> None:
     if not (find_spec("torch") and find_spec("transformers")):
-        raise UnsupportedError(f"The encoder {name!r} needs torch and transformers: pip install 'nearvote[encoders]'")
+        raise UnsupportedError(
+            f"The encoder {name!r} needs torch and transformers. In nearvote's clone, run: pip install '.[encoders]'"
+        )
