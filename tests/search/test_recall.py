@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nearvote.datasets import load
+from nearvote.datasets import load, load_sample
 from tests import oracle
 from tests.search import scenes
 from tests.search.judging import assert_nearest, assert_same, build
@@ -43,6 +43,14 @@ def test_recall_on_real_data_is_at_most_a_hundredth_below_that_asked(real, kind,
     }
     assert all(recall >= asked - 0.01 for asked, recall in reached.items()), reached
     assert reached[0.9] < 0.99, "The search is hardly approximate, so it can't be saving much."
+
+
+@approximate_kinds
+def test_near_copies_among_the_references_do_not_make_a_search_seem_easy(kind):
+    images, queries = (load_sample(split).images.reshape(-1, 784) for split in ("train", "test"))
+    speckle = np.random.default_rng(0).integers(0, 2, (2, *images.shape), np.uint8)
+    searcher = build(np.vstack(images ^ speckle), "l2", kind, "none")
+    assert recall_of(searcher.search(queries, 1, recall=0.99), searcher.search(queries, 1)) >= 0.98
 
 
 @pytest.fixture(scope="module")

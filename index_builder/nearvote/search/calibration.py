@@ -13,12 +13,17 @@ from typing import NamedTuple
 import numpy as np
 
 from nearvote.contract import Array
+from nearvote.search.kernels.nearest import MISSING
+from nearvote.search.results import Found
 
 KS = (1, 3, 10, 30, 100)
 RECALLS = (0.5, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995)
 SAMPLE = 2000  # queries
+DEPTH = 128  # neighbours found for each, which leaves room to drop its near copies
 UNCALIBRATED = np.empty((0, len(RECALLS), 0), np.float32)
 
+_NEAR_COPY = 0.4  # of the distance to the last neighbour found
+_FEW_COPIED = 0.2  # of the sample
 _STANDARD_ERRORS = 2  # the margin for the sample's luck
 _FEWEST_MISSES = 3  # that the sample must have room for, to tell a recall from 1
 _SHARES = np.geomspace(0.5, 2e-4, 96)  # of true neighbours, that each stage may lose at each rung
@@ -30,6 +35,20 @@ class Evidence(NamedTuple):
 
     needs: Callable[[int], Array]  # k -> (queries, k, stages)
     trial: Callable[[int, Array, int], Array] | None = None  # k, efforts, n -> the first n queries' recalls
+
+
+def without_near_copies(others: Found, spans: Array) -> tuple[Found, bool]:
+    """The sample's neighbours, less those so near that they are copies, and whether few of the sample had any.
+
+    A new query has no such neighbour, and finding one takes no effort. A trial would find them, so it tells nothing
+    where they are common.
+    """
+    last = np.where(others.ids == MISSING, 0, spans).max(axis=1, keepdims=True)
+    copies = (spans < _NEAR_COPY * last).sum(axis=1, keepdims=True)
+    depth = spans.shape[1]
+    places = np.arange(depth) + copies
+    rows, distances = (np.take_along_axis(part, np.minimum(places, depth - 1), axis=1) for part in others)
+    return Found(np.where(places < depth, rows, MISSING), distances), bool((copies > 0).mean() <= _FEW_COPIED)
 
 
 def calibrate(evidence: Evidence, most: int) -> Array:

@@ -91,12 +91,13 @@ class Searcher(ABC):
         """Measure the effort that each recall takes. Part of building: no search may run beside it."""
         with step("Calibrating recall"):
             queries = self.references.values[self.references.sample(calibration.SAMPLE, seed=1)]
-            rows, distances = self._others(queries, min(calibration.KS[-1], len(self)), threads)
-            most = int(np.median((rows != MISSING).sum(axis=1)))
+            others = self._others(queries, min(calibration.DEPTH, len(self)), threads)
+            (rows, distances), typical = calibration.without_near_copies(others, self.space.spans(others.distances))
+            most = min(int(np.median((rows != MISSING).sum(axis=1))), calibration.KS[-1])
             if most:
                 whole = rows[:, most - 1] != MISSING
-                evidence = self._evidence(queries[whole], rows[whole, :most], distances[whole, :most], threads)
-                self._use_efforts(calibration.calibrate(evidence, most))
+                needs, trial = self._evidence(queries[whole], rows[whole, :most], distances[whole, :most], threads)
+                self._use_efforts(calibration.calibrate(calibration.Evidence(needs, trial if typical else None), most))
         self._since_calibration = 0
 
     def export(self) -> Stored:
