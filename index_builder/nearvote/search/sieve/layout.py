@@ -16,7 +16,7 @@ from nearvote.search.kernels.tiles import BLOCK
 from nearvote.search.references import References
 from nearvote.search.sieve import levels
 from nearvote.search.sieve.plan import Plan, coordinates_of
-from nearvote.search.space import Space
+from nearvote.search.space import Space, chunks
 
 _CELLS_PER_ROOT = 2  # cells, for each square root of the references
 _TRAINING_PER_CELL, _ITERATIONS = 32, 10
@@ -63,7 +63,7 @@ def train(space: Space, references: References, plan: Plan, threads: int) -> Tab
     centres = np.zeros((cells, starts[-1]), np.float32)
     centres[:, :width] = k_means(np.clip(coordinates[:, :width], -1e6, 1e6), cells, _ITERATIONS, threads)
     first = _encoded(space.key.metric, plan.projection, tables, centres, np.zeros(cells)).first
-    return tables._replace(centres=_blocks(space.key.metric, first))
+    return tables._replace(centres=_blocks(space.key.metric, first, np.arange(cells + -cells % BLOCK) % cells))
 
 
 def encode_all(space: Space, projection: Projection, tables: Tables, values: Array, threads: int) -> Encoded:
@@ -94,11 +94,11 @@ def pack(metric: int, tables: Tables, encoded: Encoded) -> Tables:
     rows = np.zeros(padded.sum(), np.int32)
     rows[_positions(cells)] = order
     return tables._replace(
-        blocks=_blocks(metric, encoded.first[rows]),
+        boxes=_boxes(metric, encoded.first[order], sizes),  # first, so that its copy is gone before the blocks exist
+        blocks=_blocks(metric, encoded.first, rows),
         rows=read_only(rows),
         records=aligned(encoded.records),
         cells=read_only(cells),
-        boxes=_boxes(metric, encoded.first[order], sizes),
     )
 
 
@@ -168,10 +168,15 @@ def _interleaving(metric: int) -> int:
     return 8 if metric == L1 else 2
 
 
-def _blocks(metric: int, first: Array) -> Array:
-    padded = np.pad(first, [(0, -len(first) % BLOCK), (0, 0)])
-    parts = [_interleaved(padded[:, :-TRAILER], _interleaving(metric)), _interleaved(padded[:, -TRAILER:], 4)]
-    return aligned(np.hstack(parts))
+def _blocks(metric: int, first: Array, rows: Array) -> Array:
+    """Blocks of those rows of `first`, a whole number of blocks. A chunk at a time, to hold no further copy."""
+    by_block = rows.reshape(-1, BLOCK)
+    blocks = aligned_empty((len(by_block), BLOCK * first.shape[1]))
+    for part in chunks(*blocks.shape):
+        chosen = first[by_block[part].ravel()]
+        codes, trailers = chosen[:, :-TRAILER], chosen[:, -TRAILER:]
+        blocks[part] = np.hstack([_interleaved(codes, _interleaving(metric)), _interleaved(trailers, 4)])
+    return read_only(blocks)
 
 
 def _interleaved(rows: Array, run: int) -> Array:
