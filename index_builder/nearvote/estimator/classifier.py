@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from nearvote.contract import Array, InvalidInputError
-from nearvote.estimator.parameters import check_choices, check_count, resolve_metric, threads_for
+from nearvote.contract import Array, InvalidInputError, whole_number
+from nearvote.estimator.parameters import check_choices, resolve_metric, threads_for
 from nearvote.index import Settings
 from nearvote.index.contents import leave_out
 from nearvote.index.voting import vote
@@ -50,8 +50,8 @@ class KNeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
 
     def fit(self, X: Any, y: Any) -> Self:
         """Index the samples `X`, (n, features), whose labels are `y`, (n,) or (n, outputs)."""
-        check_count("n_neighbors", self.n_neighbors)
-        check_count("leaf_size", self.leaf_size)
+        whole_number("n_neighbors", self.n_neighbors)
+        whole_number("leaf_size", self.leaf_size)
         check_choices(self.weights, self.algorithm)
         effective_metric, metric = resolve_metric(self.metric, self.p, self.metric_params)
         samples, labels = validate_data(self, X, y, multi_output=True)
@@ -103,7 +103,7 @@ class KNeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
 
     def _search(self, X: Any, n_neighbors: int | None) -> Found:
         check_is_fitted(self, "_searcher")
-        k = check_count("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
+        k = whole_number("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
         searcher, threads = self._searcher, threads_for(self.n_jobs)
         queries = searcher.vectors(searcher.ids) if X is None else validate_data(self, X, reset=False)
         if k > (available := self.n_samples_fit_ - (X is None)):

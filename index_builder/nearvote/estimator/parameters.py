@@ -34,13 +34,6 @@ def resolve_metric(metric: Any, p: Any, metric_params: Mapping[str, Any] | None)
     return metric, _METRICS[metric]
 
 
-def check_count(name: str, value: Any) -> int:
-    """Check `n_neighbors` or `leaf_size`."""
-    if not isinstance(value, Integral) or int(value) < 1:
-        raise InvalidInputError(f"{name} must be a whole number from 1, not {value!r}.")
-    return int(value)
-
-
 def check_choices(weights: Any, algorithm: Any) -> None:
     """Check the two parameters that name a rule."""
     if not (callable(weights) or weights in ("uniform", "distance", None)):

@@ -4,12 +4,12 @@ import logging
 import math
 import warnings
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
-from nearvote.contract import Array, InvalidInputError
+from nearvote.contract import Array, InvalidInputError, whole_number
 
 _log = logging.getLogger("nearvote")
 _FOLDS = 5
@@ -38,10 +38,10 @@ class Splitting:
         if self.holdout is not None and not (isinstance(self.holdout, Real) and 0 < self.holdout < 1):
             raise InvalidInputError(f"holdout must be a share between 0 and 1, such as 0.2, not {self.holdout!r}.")
         if self.folds is not None:
-            _check_whole("folds", self.folds, 2)
+            whole_number("folds", self.folds, 2)
         if self.queries is not None:
-            _check_whole("queries", self.queries, self._rounds)
-        _check_whole("seed", self.seed, 0)
+            whole_number("queries", self.queries, self._rounds)
+        whole_number("seed", self.seed, 0)
 
     @property
     def _rounds(self) -> int:
@@ -95,8 +95,3 @@ class Splitting:
     @property
     def _state(self) -> int:
         return self.seed % 2**32  # all that scikit-learn takes
-
-
-def _check_whole(name: str, value: object, least: int) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise InvalidInputError(f"{name} must be a whole number from {least}, not {value!r}.")

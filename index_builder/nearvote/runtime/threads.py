@@ -6,10 +6,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
 from functools import cache
-from numbers import Integral
 from typing import cast
 
-from nearvote.contract import InvalidInputError
+from nearvote.contract import whole_number
 
 
 @cache
@@ -22,11 +21,7 @@ def cpu_budget() -> int:
 
 def thread_count(threads: int | None) -> int:
     """Check a user's `threads`. None stands for the whole budget."""
-    if threads is None:
-        return cpu_budget()
-    if not isinstance(threads, Integral) or threads < 1:
-        raise InvalidInputError(f"threads must be a whole number from 1, not {threads!r}.")
-    return int(threads)
+    return cpu_budget() if threads is None else whole_number("threads", threads)
 
 
 def native_threads(threads: int) -> AbstractContextManager[object]:
