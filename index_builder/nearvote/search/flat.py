@@ -28,7 +28,10 @@ class Flat(FaissSearcher):
         return self._decide(queries, k, threads)
 
     def _updated(self, references: References, kept: Array, threads: int) -> Self:
-        return self.build(self.space, references, threads)
+        points = faiss.rev_swig_ptr(self.index.get_xb(), len(self) * self.space.width).reshape(len(self), -1)
+        index = faiss.IndexFlat(self.space.width, faiss_metric(self.space))
+        index.add(points if kept.all() else points[kept])
+        return self.filled(self.space, references, index, threads)
 
     def _retrained(self, references: References, threads: int) -> Self:
         return self.build(self.space, references, threads)
