@@ -86,8 +86,8 @@ class Contents:
         """Add the neighbours' labels and names. Also returns their classes' positions."""
         catalog = self.catalog
         ids, distances = found
-        positions = catalog.positions[ids]
-        names = None if catalog.names is None else catalog.names[ids]
+        positions = catalog.positions.take(ids)
+        names = None if catalog.names is None else catalog.names.take(ids)
         return Neighbors(ids, distances, catalog.classes.take(positions), names, self.version), positions
 
     def vote(self, neighbors: Neighbors, positions: Array, settings: Settings) -> Votes:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearvote.contract import Array
-from nearvote.runtime.jit import inlined, subroutine
+from nearvote.runtime.jit import inlined, subroutine, whole
 from nearvote.search.kernels import simd
 
 L2, L1, COSINE = range(3)
@@ -96,27 +96,37 @@ def greatest_sum(key: Key, exact: float) -> float:
 def _sum_of_bytes(metric: int, queries: Array, query: int, references: Array, row: int) -> int:
     width = references.shape[1]
     first, second = query * width, row * width
-    summed = 0
-    if metric == L1:
-        done = width - width % 32
-        gaps = simd.splat(0, np.int64, 4)
-        for at in range(0, done, 32):
-            a, b = simd.load(queries, first + at, np.uint8, 32), simd.load(references, second + at, np.uint8, 32)
-            gaps += simd.sum_differences(a, b)
-        summed = simd.total(gaps)
-    else:
-        done = width - width % 16
-        for start in range(0, done, _SAFE_BYTES):
-            squares = simd.splat(0, np.int32, 8)
-            for at in range(start, min(start + _SAFE_BYTES, done), 16):
-                a, b = simd.load(queries, first + at, np.uint8, 16), simd.load(references, second + at, np.uint8, 16)
-                gap = simd.convert(a, np.int16) - simd.convert(b, np.int16)
-                squares += simd.multiply_pairs(gap, gap)
-            summed += simd.total(squares)
+    summed, done = 0, width - width % 16
+    for start in range(0, done, _SAFE_BYTES):
+        end = min(start + _SAFE_BYTES, done)
+        middle = end - end % 128  # wide steps keep several sums going at once
+        summed += _sum_of_runs(metric, queries, first, references, second, start, middle, 128)
+        summed += _sum_of_runs(metric, queries, first, references, second, middle, end, 16)
     for at in range(done, width):
         last = np.int64(simd.load_one(queries, first + at, np.uint8)) - simd.load_one(references, second + at, np.uint8)
         summed += abs(last) if metric == L1 else last * last
     return summed
+
+
+@inlined
+def _sum_of_runs(
+    metric: int, queries: Array, first: int, references: Array, second: int, start: int, end: int, lanes: int
+) -> int:
+    if start == end:
+        return 0
+    zeros = simd.splat(0, np.uint8, lanes)
+    if metric == L1:
+        gaps = simd.sum_differences(zeros, zeros)
+        for at in range(start, end, lanes):
+            a, b = simd.load(queries, first + at, np.uint8, lanes), simd.load(references, second + at, np.uint8, lanes)
+            gaps += simd.sum_differences(a, b)
+        return whole(simd.total(gaps))
+    squares = simd.multiply_pairs(simd.convert(zeros, np.int16), simd.convert(zeros, np.int16))
+    for at in range(start, end, lanes):
+        a, b = simd.load(queries, first + at, np.uint8, lanes), simd.load(references, second + at, np.uint8, lanes)
+        gap = simd.convert(a, np.int16) - simd.convert(b, np.int16)
+        squares += simd.multiply_pairs(gap, gap)
+    return whole(simd.total(squares))
 
 
 @inlined

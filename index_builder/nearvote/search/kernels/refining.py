@@ -76,7 +76,7 @@ def _sift(job: Job, query: int, level: int, rows: Array, scores: Array, count: i
     ahead = _AHEAD // size + 1
     for place in range(-ahead, count):
         if place + ahead < count:
-            _prefetch(tables.records, rows[place + ahead], offset, size)
+            prefetch_row(tables.records, rows[place + ahead], offset, size)
         if place >= 0:
             row = whole(rows[place])
             bound = bounds.record_bound(job.key.metric, tables, row, level, job.probes, query)
@@ -92,7 +92,7 @@ def _measure(job: Job, query: int, rows: Array, scores: Array, count: int) -> No
     ahead, inverse = _AHEAD // max(size, _LINE), inverse_length(key, job.queries, query) if count else 0.0
     for place in range(-ahead, count):
         if place + ahead < count and not scores[place + ahead] > reaches[query] * effort:
-            _prefetch(job.references, rows[place + ahead], 0, size)
+            prefetch_row(job.references, rows[place + ahead], 0, size)
         if place >= 0 and not scores[place] > reaches[query] * effort:
             row = whole(rows[place])
             offer(
@@ -105,7 +105,8 @@ def _measure(job: Job, query: int, rows: Array, scores: Array, count: int) -> No
 
 
 @inlined
-def _prefetch(table: Array, row: int, offset: int, size: int) -> None:
+def prefetch_row(table: Array, row: int, offset: int, size: int) -> None:
+    """Start to fetch `size` bytes of a row of bytes."""
     start = row * table.shape[1] + offset
     for at in range(start & -_LINE, start + size, _LINE):
         simd.prefetch(table, at)

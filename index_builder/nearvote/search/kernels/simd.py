@@ -1,7 +1,7 @@
 """Explicit vectors for numba kernels.
 
 A `Vector` is a fixed number of lanes of one type, with `+`, `-` and `*` lane by lane. Everything is target-neutral
-LLVM IR, which LLVM fits to the processor's registers; the one x86 instruction is gated and has a neutral twin.
+LLVM IR, which LLVM fits to the processor's registers; the one x86 instruction, psadbw, is gated and has a neutral twin.
 Loads and stores take an offset in bytes from the start of a C-ordered array, and check no bounds.
 """
 
@@ -16,6 +16,15 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _I1, _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+_PSADBW = (
+    (64, "+avx512bw", "llvm.x86.avx512.psad.bw.512"),
+    (32, "+avx2", "llvm.x86.avx2.psad.bw"),
+    (16, "+sse2", "llvm.x86.sse2.psad.bw"),
+)
+
+LARGE_REGISTERS = "+avx512bw" in _FEATURES
+"""Whether the processor has 32 registers of 64 bytes."""
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -91,6 +100,13 @@ def _repeat(builder: Any, value: Any, lanes: int) -> Any:
     return _pick(builder, single, [0] * lanes)
 
 
+def _joined(builder: Any, pieces: list[Any]) -> Any:
+    while len(pieces) > 1:
+        pairs = zip(pieces[::2], pieces[1::2], strict=True)
+        pieces = [_pick(builder, low, range(2 * low.type.count), high) for low, high in pairs]
+    return pieces[0]
+
+
 def _add_neighbours(builder: Any, vector: Any) -> Any:
     evens, odds = (_pick(builder, vector, range(first, vector.type.count, 2)) for first in (0, 1))
     return builder.add(evens, odds)
@@ -117,12 +133,15 @@ def load_first(builder: Any, result: Any, array: Any, offset: Any, dtype: Any, l
     return _call(builder, name, result, array.address(offset, result), _I32(1), wanted, ir.Constant(result, None))
 
 
-@_operation(lambda array, offset, word, dtype, lanes: _vector_of(dtype, lanes))
-def load_repeated(builder: Any, result: Any, array: Any, offset: Any, word: Any, dtype: Any, lanes: Any) -> Any:
-    """`load_repeated(array, offset, word, dtype, lanes)`: one integer of type `word`, repeated to fill the vector."""
-    bits = word.kind.instance_type.bitwidth
-    value = builder.load(array.address(offset, ir.IntType(bits)), align=1)
-    return builder.bitcast(_repeat(builder, value, result.count * result.element.width // bits), result)
+@_operation(lambda array, offset, word, times, dtype, lanes: _vector_of(dtype, lanes))
+def load_repeated(
+    builder: Any, result: Any, array: Any, offset: Any, word: Any, times: Any, dtype: Any, lanes: Any
+) -> Any:
+    """`load_repeated(array, offset, word, times, dtype, lanes)`: integers of type `word`, each `times` in a row."""
+    integer, copies = ir.IntType(word.kind.instance_type.bitwidth), times.kind.literal_value
+    first, count = array.address(offset, integer), result.count * result.element.width // (integer.width * copies)
+    words = (builder.load(builder.gep(first, [_I32(place)]), align=1) for place in range(count))
+    return builder.bitcast(_joined(builder, [_repeat(builder, value, copies) for value in words]), result)
 
 
 @_operation(lambda array, offset, value: types.none)
@@ -205,16 +224,22 @@ def without_last(builder: Any, result: Any, vector: Any) -> Any:
     return builder.insert_element(vector.value, result.element(0), _I32(result.count - 1))
 
 
-def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
-    while (count := vector.type.count) > 1:
+def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any], lanes: int = 1) -> Any:
+    while (count := vector.type.count) > lanes:
         vector = combine(_pick(builder, vector, range(count // 2)), _pick(builder, vector, range(count // 2, count)))
-    return builder.extract_element(vector, _I32(0))
+    return builder.extract_element(vector, _I32(0)) if lanes == 1 else vector
 
 
 @_operation(lambda vector: vector.dtype)
 def total(builder: Any, result: Any, vector: Any) -> Any:
     """`total(vector)`: the sum of the lanes, added half onto half, so that every processor rounds alike."""
     return _fold(builder, vector.value, builder.fadd if vector.kind.is_float else builder.add)
+
+
+@_operation(lambda vector, lanes: Vector(vector.dtype, lanes.literal_value))
+def folded(builder: Any, result: Any, vector: Any, lanes: Any) -> Any:
+    """`folded(vector, lanes)`: the sum of an integer vector's pieces of that many lanes."""
+    return _fold(builder, vector.value, builder.add, result.count)
 
 
 @_operation(lambda vector: vector.dtype)
@@ -247,16 +272,13 @@ def multiply_pairs(builder: Any, result: Any, first: Any, second: Any) -> Any:
 def sum_differences(builder: Any, result: Any, first: Any, second: Any) -> Any:
     """`sum_differences(first, second)`: absolute differences of uint8 lanes, summed in eights. On x86, `psadbw`."""
     a, b, lanes = first.value, second.value, first.kind.lanes
-    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-    if "+avx2" in features and lanes % 32 == 0:
-        pieces = [
-            _call(builder, "llvm.x86.avx2.psad.bw", ir.VectorType(_I64, 4), *(_pick(builder, x, part) for x in (a, b)))
-            for part in (range(start, start + 32) for start in range(0, lanes, 32))
-        ]
-        while len(pieces) > 1:
-            pairs = zip(pieces[::2], pieces[1::2], strict=True)
-            pieces = [_pick(builder, low, range(2 * low.type.count), high) for low, high in pairs]
-        return pieces[0]
+    for size, feature, name in _PSADBW:
+        if feature in _FEATURES and lanes % size == 0:
+            parts = (range(start, start + size) for start in range(0, lanes, size))
+            sums = ir.VectorType(_I64, size // 8)
+            return _joined(
+                builder, [_call(builder, name, sums, *(_pick(builder, x, p) for x in (a, b))) for p in parts]
+            )
     gaps = builder.select(builder.icmp_unsigned(">", a, b), builder.sub(a, b), builder.sub(b, a))
     sums = builder.zext(gaps, ir.VectorType(_I16, lanes))
     for _ in range(3):

@@ -22,7 +22,7 @@ from nearvote.search.kernels.bounds import floats
 from nearvote.search.kernels.distance import L1
 from nearvote.search.kernels.nearest import Nearest, clear, finish
 from nearvote.search.kernels.projection import project
-from nearvote.search.kernels.refining import BUCKETS, Job, Scratch, settle, sort_roughly
+from nearvote.search.kernels.refining import BUCKETS, Job, Scratch, prefetch_row, settle, sort_roughly
 from nearvote.search.kernels.tiles import BLOCK, TILE, Offsets
 
 _RUN = 64  # references whose verdicts make one bit mask
@@ -77,10 +77,13 @@ def _read_near_cells(job: Job, query: int, seed: int, distances: Array) -> None:
     cell = bounds.least(distances)
     floor = np.float64(distances[cell]) ** 2
     while seed > 0 and distances[cell] < np.inf:
+        _prefetch_cell(job, cell)
+        distances[cell] = np.inf
+        following = bounds.least(distances)
+        _prefetch_cell(job, following)
         _read_cell(job, cell, readers, one, scratch.items.shape[1] - _RUN)
         seed -= job.tables.cells[cell, 1]
-        distances[cell] = np.inf
-        cell = bounds.least(distances)
+        cell = following
     settle(job, query)
 
     exact = job.efforts[0] == np.inf
@@ -98,6 +101,8 @@ def _read_near_cells(job: Job, query: int, seed: int, distances: Array) -> None:
             mask &= mask - 1
     sort_roughly(scratch, cells, scores, count)
     for place in range(min(count, most)):
+        if place + 1 < count:
+            _prefetch_cell(job, whole(cells[place + 1]))
         if not np.float64(scores[place]) ** 2 - floor > effort * np.float64(scratch.reaches[query]) ** 2:
             _read_cell(job, whole(cells[place]), readers, one, whole(_BATCH))
             distances[cells[place]] = np.inf
@@ -124,6 +129,16 @@ def _sweep(job: Job, boxes: Array, readers: Array) -> None:
             _read_cell(job, cell, tile, size, whole(_BATCH))
     for query in range(len(boxes)):
         settle(job, query)
+
+
+@inlined
+def _prefetch_cell(job: Job, cell: int) -> None:
+    """Fetch a cell's first block and rows. The processor fetches what follows by itself."""
+    tables = job.tables
+    start = tables.cells[cell, 0]
+    prefetch_row(tables.blocks, start // BLOCK, 0, tables.blocks.shape[1])
+    for at in range(start, start + tables.cells[cell, 1], BLOCK):
+        simd.prefetch(tables.rows, 4 * at)
 
 
 @inlined

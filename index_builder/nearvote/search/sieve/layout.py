@@ -9,7 +9,7 @@ from nearvote.contract import Array
 from nearvote.runtime import run_parts, step
 from nearvote.search.kernels import aligned, aligned_empty, read_only
 from nearvote.search.kernels.bounds import MIDDLE, TRAILER, Tables
-from nearvote.search.kernels.distance import L1
+from nearvote.search.kernels.distance import L1, LANES
 from nearvote.search.kernels.encoding import encode
 from nearvote.search.kernels.projection import Projection
 from nearvote.search.kernels.tiles import BLOCK
@@ -61,7 +61,8 @@ def train(space: Space, references: References, plan: Plan, threads: int) -> Tab
         boxes=nothing,
     )
     centres = np.zeros((cells, starts[-1]), np.float32)
-    centres[:, :width] = k_means(np.clip(coordinates[:, :width], -1e6, 1e6), cells, _ITERATIONS, threads)
+    padded = width + -width % LANES  # with zeros: FAISS takes twenty times as long over 4 coordinates as over 8
+    centres[:, :padded] = k_means(np.clip(coordinates[:, :padded], -1e6, 1e6), cells, _ITERATIONS, threads)
     first = _encoded(space.key.metric, plan.projection, tables, centres, np.zeros(cells)).first
     return tables._replace(centres=_blocks(space.key.metric, first, np.arange(cells + -cells % BLOCK) % cells))
 
