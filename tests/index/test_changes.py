@@ -1,5 +1,8 @@
+import itertools
 import math
+import pickle
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -22,7 +25,7 @@ ROWS = {
     "quarters": lambda rng, shape: rng.integers(-2000, 2000, shape) / 4,
     "far": lambda rng, shape: 1e6 + rng.integers(8, size=shape).astype(np.float32),
 }
-STEPS = st.tuples(st.sampled_from([*ROWS, "remove", "remove", "reopen"]), st.integers(1, 60))
+STEPS = st.tuples(st.sampled_from([*ROWS, "remove", "remove", "reopen"]), st.integers(1, 4) | st.integers(1, 60))
 
 
 @pytest.fixture
@@ -72,8 +75,31 @@ def test_any_adds_and_removes_equal_brute_force(tmp_path_factory, kind, metric, 
         np.testing.assert_allclose(found.distances, distances, rtol=1e-12, atol=1e-12)
         np.testing.assert_array_equal(found.labels, labels[found.ids])
         np.testing.assert_array_equal(index.ids, ids)
-        classes, sizes = np.unique(labels[ids], return_counts=True)
-        assert (index.info().classes, index.info().class_sizes) == (tuple(classes), tuple(sizes))
+        np.testing.assert_array_equal(index.vectors_of(ids[::-1]), rows[ids[::-1]])
+    classes, sizes = np.unique(labels[ids], return_counts=True)
+    assert (index.info().classes, index.info().class_sizes) == (tuple(classes), tuple(sizes))
+
+
+@pytest.mark.parametrize("kind", ["flat", "ivf", "sieve"])
+def test_a_few_changes_copy_no_references_and_are_all_saved(kind, tmp_path):
+    rows = np.random.default_rng(2).integers(3, size=(406, 2000), dtype=np.uint8)
+    rows[400:402] = rows[7]  # ties between old and new references
+    index = Index.build(rows[:400], np.arange(400) % 3, kind=kind, recall=1)
+    tracemalloc.start()
+    for row in rows[400:]:
+        index.add(row, 0)
+    index.remove([0, 7, 401])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < rows.nbytes / 4
+
+    live, queries = np.delete(np.arange(406), [0, 7, 401]), rows[[0, 7, 50, 405]]
+    copied, version = pickle.loads(pickle.dumps(index)), index.version
+    index.save(tmp_path)
+    for answering, k in itertools.product([copied, index, Index.open(tmp_path)], [1, 5, 403]):
+        found = answering.search(queries, k)
+        np.testing.assert_array_equal(found.ids, live[oracle.nearest(rows[live], queries, k, "l2")[0]])
+        assert found.version == version
 
 
 @pytest.mark.parametrize("kind", ["flat", "sieve"])

@@ -19,7 +19,7 @@ class Catalog:
         self.classes = classes  # sorted, each with at least one reference
         self.positions = positions  # int32 by id: the label's place in `classes`, or REMOVED
         self.names = names  # strings by id
-        self.sizes = np.bincount(positions[positions != REMOVED], minlength=len(classes))
+        self.sizes = np.bincount(positions - REMOVED, minlength=len(classes) + 1)[1:]
         self.count = int(self.sizes.sum())
         classes.flags.writeable = False  # every result shares it
 
@@ -114,7 +114,7 @@ class Catalog:
 
 def _moved(positions: Array, places: Array) -> Array:
     """Renumber the classes. REMOVED, being -1, picks the extra last place and stays as it is."""
-    moved: Array = np.append(places, REMOVED).astype(np.int32)[positions]
+    moved: Array = np.append(places, REMOVED).astype(np.int32).take(positions)
     return moved
 
 

@@ -1,6 +1,7 @@
 """Learning without training: references come and go, and defaults change. Each step makes a new version."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from nearvote.index.contents import Contents, check_k, check_shard_size, warn_if
 from nearvote.index.labels import as_labels, as_names, check_same_type
 from nearvote.index.options import split_reject
 from nearvote.index.rejection import after_drift, with_rejection
-from nearvote.search import Searcher
+from nearvote.search import Amended, Searcher
 
 _ROUNDING = 0.02  # how far two devices' embeddings of one image may lie apart, as a share of their length
 
@@ -63,10 +64,17 @@ def set_defaults(contents: Contents, given: Mapping[str, Any], threads: int) -> 
     return contents if defaults == contents.defaults else contents.changed(defaults=defaults)
 
 
-def _single(contents: Contents) -> Searcher:
-    if not isinstance(contents.searcher, Searcher):
+def folded(contents: Contents, threads: int) -> Contents:
+    """The same version, in the form that is stored."""
+    searcher = contents.searcher
+    return replace(contents, searcher=searcher.folded(threads)) if isinstance(searcher, Amended) else contents
+
+
+def _single(contents: Contents) -> Amended:
+    searcher = contents.searcher
+    if not isinstance(searcher, Searcher | Amended):
         raise UnsupportedError("References can't be added to or removed from a sharded index. Build it again.")
-    return contents.searcher
+    return searcher if isinstance(searcher, Amended) else Amended(searcher)
 
 
 def _assign_ids(contents: Contents, vectors: Array, labels: Array, names: Array | None) -> Array:

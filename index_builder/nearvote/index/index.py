@@ -97,7 +97,12 @@ class Index:
         check_destination(folder, force=True)
         with writing(folder) as writer, self._changing:
             check_destination(folder, force, self._versions.get(folder.resolve()))
-            self._stored(folder, save_contents(self._contents, writer, self.threads))
+            self._stored(folder, save_contents(self._folded(), writer, self.threads))
+
+    def _folded(self) -> Contents:
+        with self._changing:
+            self._contents = changes.folded(self._contents, self.threads)
+            return self._contents
 
     # Answering
 
@@ -119,6 +124,7 @@ class Index:
         """Describe the index."""
         contents, size = self._contents, self._size
         if size[0] != contents.version:
+            contents = self._folded()
             self._size = size = (contents.version, stored_size(contents))
         return contents.info(size[1])
 

@@ -12,6 +12,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,7 +32,7 @@ def kernel(function: Function) -> Function:
     function.__qualname__ += "_" + _digest(Path(inspect.getfile(function)).parent)
     compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     with suppress(RuntimeError):  # no writable cache folder: compile in every process
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     _kernels.add(compiled)
     return cast(Function, compiled)
 
@@ -49,6 +51,14 @@ def inlined(function: Function) -> Function:
 def _digest(folder: Path) -> str:
     sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
     return hashlib.sha256(sources).hexdigest()[:12]
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """numba's own cache first imports the whole compiler, which is half of a short command's time."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

@@ -3,12 +3,16 @@
 from typing import Self
 
 import faiss
+import numpy as np
 
 from nearvote.contract import Array
 from nearvote.search.proposals import FaissSearcher, faiss_metric
 from nearvote.search.references import References
 from nearvote.search.results import Found
+from nearvote.search.searcher import scan_all
 from nearvote.search.space import Space
+
+_FEW = 64  # queries, whose time goes on reading the references. As bytes they are a quarter of FAISS's floats.
 
 
 class Flat(FaissSearcher):
@@ -25,6 +29,8 @@ class Flat(FaissSearcher):
         """There is no effort to choose."""
 
     def _nearest(self, queries: Array, k: int, effort: Array | None, threads: int) -> Found:
+        if len(queries) <= _FEW and queries.dtype == np.uint8 and self.references.in_integers(self.space):
+            return scan_all(self.space, self.references.values, queries, k, threads)
         return self._decide(queries, k, threads)
 
     def _updated(self, references: References, kept: Array, threads: int) -> Self:

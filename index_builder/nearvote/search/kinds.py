@@ -17,7 +17,7 @@ from nearvote.search.space import Space
 _MODULES = {"Flat": "flat", "Ivf": "ivf", "Scan": "scan", "Sieve": "sieve"}  # by class, as `export` names it
 # What FAISS flat spends on one coordinate, in a plan's units, and the batch at which it reaches that pace.
 _FLAT_COST, _FLAT_BATCH = {"l1": 12.0, "l2": 1.2, "cosine": 1.2}, {"l1": 16, "l2": 1024, "cosine": 1024}
-_SURE = 4  # a kind that is expected to be this many times faster needs no race
+_SURE = 3  # a kind that is expected to be this many times faster needs no race
 
 
 def build_searcher(
@@ -64,15 +64,17 @@ def _flat(space: Space, references: References, threads: int) -> Searcher:
 
 
 def _faster(space: Space, references: References, threads: int) -> Searcher:
-    """The faster exact kind. Where the sieve's bounds prune little, the two kinds race."""
-    if Scan.suits(references):
+    """The faster exact kind. Where the sieve's bounds prune little, the kinds race."""
+    if Scan.suits(space, references):
         return Scan(space, references)
     plan = Sieve.plan(space, references, threads)
-    if plan.cost > _SURE * _FLAT_COST[space.metric]:
-        return _flat(space, references, threads)
-    sieve = Sieve.build(space, references, threads, plan)
     if _SURE * plan.cost < _FLAT_COST[space.metric]:
-        return sieve
+        return Sieve.build(space, references, threads, plan)
+    rivals = [_flat(space, references, threads)]
+    if plan.cost < _SURE * _FLAT_COST[space.metric]:
+        rivals.append(Sieve.build(space, references, threads, plan))
+    if references.in_integers(space):
+        rivals.append(Scan(space, references))
     queries = references.values[references.sample(_FLAT_BATCH[space.metric])]
 
     def seconds(searcher: Searcher) -> float:
@@ -82,4 +84,4 @@ def _faster(space: Space, references: References, threads: int) -> Searcher:
         return time.perf_counter() - start
 
     with step("Timing the exact kinds"):
-        return min(sieve, _flat(space, references, threads), key=seconds)
+        return min(rivals, key=seconds) if len(rivals) > 1 else rivals[0]

@@ -19,6 +19,7 @@ from nearvote.search.space import Space, chunks
 _ROUNDING = 2.0**-24  # of float32
 _FARTHEST = 1e17  # a point's coordinates are clipped here, so that FAISS is never given an infinity
 _WIDENING = 8
+_BATCH_VALUES = 1 << 22  # given to FAISS at a time
 
 
 @contextmanager
@@ -39,12 +40,13 @@ def faiss_metric(space: Space) -> Any:
 
 def faiss_points(space: Space, values: Array) -> Array:
     """The float32 points that FAISS holds, in the caller's units."""
-    points = space.points(values)
-    if space.divisor != 1 and space.metric != "cosine":
-        points /= space.divisor
-    if space.key.scaled:
-        np.clip(points, -_FARTHEST, _FARTHEST, out=points)
-    return points.astype(np.float32)
+    points = np.empty(values.shape, np.float32)
+    for part in chunks(*values.shape):
+        exact = space.points(values[part])
+        if space.divisor != 1 and space.metric != "cosine":
+            exact /= space.divisor
+        points[part] = np.clip(exact, -_FARTHEST, _FARTHEST) if space.key.scaled else exact
+    return points
 
 
 def k_means(points: Array, count: int, iterations: int, threads: int) -> Array:
@@ -54,6 +56,13 @@ def k_means(points: Array, count: int, iterations: int, threads: int) -> Array:
         clustering.train(points)
     centres: Array = clustering.centroids
     return centres
+
+
+def pairwise(space: Space, few: Array, points: Array) -> Array:
+    """FAISS's scores between points. On one thread: more would wait for NumPy's, which spin after each product."""
+    with faiss_threads(1):
+        scores: Array = faiss.pairwise_distances(few, points, faiss_metric(space))
+    return scores
 
 
 class FaissSearcher(Searcher):
@@ -68,7 +77,7 @@ class FaissSearcher(Searcher):
         """Add the references that the trained `index` does not hold yet."""
         fresh = references.values[index.ntotal :]
         with faiss_threads(threads), step("Adding references", len(fresh)) as advance:
-            for part in chunks(*fresh.shape):
+            for part in chunks(*fresh.shape, _BATCH_VALUES):
                 index.add(faiss_points(space, fresh[part]))
                 advance(len(fresh[part]))
         return cls(space, references, index)
@@ -80,7 +89,7 @@ class FaissSearcher(Searcher):
         pending = np.arange(len(queries))
         while len(pending):
             doubtful = []
-            for part in chunks(len(pending), max(width, self.space.width // _WIDENING)):
+            for part in chunks(len(pending), max(width, self.space.width // _WIDENING), _BATCH_VALUES):
                 chosen = pending[part]
                 found, proven = self._propose(queries[chosen], k, width, threads, parameters)
                 nearest.ids[chosen], nearest.distances[chosen] = found
@@ -123,7 +132,16 @@ class FaissSearcher(Searcher):
         return np.where(size < _FARTHEST, ceiling + 1e-30, np.inf)
 
     def _export(self) -> Stored:
-        return Stored({}, {"index.faiss": faiss.serialize_index(self.index)})
+        # `faiss.serialize_index` copies the points three times. Room that is never written to costs no memory.
+        data, size = np.empty(2 * len(self) * (4 * self.space.width + 16) + 4096, np.uint8), 0
+
+        def write(piece: bytes) -> None:
+            nonlocal size
+            data.data[size : size + len(piece)] = piece
+            size += len(piece)
+
+        faiss.write_index(self.index, faiss.PyCallbackIOWriter(write))
+        return Stored({}, {"index.faiss": data[:size]})
 
     @classmethod
     def _restore(cls, space: Space, references: References, stored: Stored) -> Self:

@@ -46,6 +46,10 @@ class References(NamedTuple):
             raise InvalidInputError(f"New ids must be above {self.ids[-1]}, but one is {more.ids[0]}.")
         return References(np.concatenate([self.values, more.values]), np.concatenate([self.ids, more.ids]))
 
+    def in_integers(self, space: Space) -> bool:
+        """Whether 8-bit queries are compared with these in integers, which is many times faster than in float64."""
+        return self.values.dtype == np.uint8 and not space.key.scaled and space.metric != "cosine"
+
     def sample(self, count: int, seed: int = 0) -> Array:
         """The rows of a repeatable sample, in random order."""
         return np.random.default_rng(seed).choice(len(self.ids), min(count, len(self.ids)), replace=False)

@@ -1,4 +1,4 @@
-"""A sieve with no levels, for references so few that no bound would repay its build."""
+"""A sieve with no levels, for references so few, or so shapeless, that no bound would repay its cost."""
 
 from typing import Self
 
@@ -10,6 +10,7 @@ from nearvote.search.sieve import Sieve
 from nearvote.search.space import Space
 
 _MOST_REFERENCES, _MOST_VALUES = 2048, 1 << 18
+_MOST_IN_INTEGERS = 512  # references of any width: projecting a query costs as much as measuring a few hundred
 
 
 class Scan(Searcher):
@@ -18,9 +19,12 @@ class Scan(Searcher):
     kind = "sieve"
 
     @staticmethod
-    def suits(references: References) -> bool:
+    def suits(space: Space, references: References) -> bool:
         """Whether there are few enough."""
-        return len(references.ids) <= _MOST_REFERENCES and references.values.size <= _MOST_VALUES
+        count = len(references.ids)
+        if count <= _MOST_IN_INTEGERS and references.in_integers(space):
+            return True
+        return count <= _MOST_REFERENCES and references.values.size <= _MOST_VALUES
 
     def calibrate(self, threads: int) -> None:
         """There is no effort to choose."""
@@ -32,7 +36,9 @@ class Scan(Searcher):
         return Scan(self.space, references)
 
     def _retrained(self, references: References, threads: int) -> Searcher:
-        return Scan(self.space, references) if self.suits(references) else Sieve.build(self.space, references, threads)
+        if self.suits(self.space, references):
+            return Scan(self.space, references)
+        return Sieve.build(self.space, references, threads)
 
     def _export(self) -> Stored:
         return Stored({}, {})

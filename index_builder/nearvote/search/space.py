@@ -12,13 +12,13 @@ from nearvote.search.kernels.pixels import undivide
 from nearvote.search.results import Stored
 
 MAX_VALUE = 1e15  # squares of differences still fit FAISS's float32
-_CHUNK_VALUES = 1 << 22
+_CHUNK_VALUES = 1 << 17
 _METRICS = {"l2": distance.L2, "l1": distance.L1, "cosine": distance.COSINE}
 
 
-def chunks(count: int, width: int) -> Iterator[slice]:
-    """Slices over `count` vectors, small enough that a float copy of one costs little memory."""
-    size = max(1, _CHUNK_VALUES // max(width, 1))
+def chunks(count: int, width: int, values: int = _CHUNK_VALUES) -> Iterator[slice]:
+    """Slices over `count` vectors, by default small enough that a float copy of one stays in the cache."""
+    size = max(1, values // max(width, 1))
     return (slice(start, start + size) for start in range(0, count, size))
 
 

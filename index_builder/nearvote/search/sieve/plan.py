@@ -76,8 +76,8 @@ def _plan_within(space: Space, references: References, budget: int, threads: int
         return Projection(centre, zoom, floor, aligned(components), gain, read_only(recipe))
 
     shares = _surviving_shares(space, sample, projection(bounds.widths), bounds.widths, count, threads)
-    in_integers = references.values.dtype == np.uint8 and not space.key.scaled and space.metric != "cosine"
-    measuring = _VALUE_VISIT + _VALUE_BYTE * row_bytes + (0 if in_integers else _FLOAT64_VALUE * space.width)
+    converting = 0 if references.in_integers(space) else _FLOAT64_VALUE * space.width
+    measuring = _VALUE_VISIT + _VALUE_BYTE * row_bytes + converting
     # Cells' boxes prune about as well as the narrowest bounds do.
     scanned = min(1.0, 2.5 * shares[bounds.widths[0]])
 
@@ -97,7 +97,7 @@ def _centred(space: Space, sample: Array) -> tuple[Array, Array, float]:
     """The sample's float32 points, centred and brought to about unit length, with the centre and zoom that do it."""
     parts = list(chunks(*sample.shape))
     centre = sum(space.points(sample[part]).sum(axis=0) for part in parts) / len(sample)
-    size = np.linalg.norm(space.points(sample[parts[0]]) - centre, axis=1).mean()
+    size = sum(np.linalg.norm(space.points(sample[part]) - centre, axis=1).sum() for part in parts) / len(sample)
     zoom = float(1 / size) if size > 1e-100 else 1.0
     points = np.empty(sample.shape, np.float32)
     for part in parts:
@@ -109,7 +109,7 @@ def _surviving_shares(
     space: Space, sample: Array, projection: Projection, widths: Sequence[int], count: int, threads: int
 ) -> dict[int, float]:
     """For each width, the share of references whose bound is within a query's k-th best distance."""
-    import faiss
+    from nearvote.search.proposals import pairwise
 
     probes = min(_PROBES, len(sample))
     rank = min(-(-USUAL_K * len(sample) // count), len(sample))
@@ -120,10 +120,7 @@ def _surviving_shares(
     shares = {}
     for width, start in zip(widths, starts, strict=False):
         level = coordinates[:, start : start + width]
-        if space.metric == "l1":
-            within = faiss.pairwise_distances(level[:probes], level, faiss.METRIC_L1) <= reach
-        else:
-            within = faiss.pairwise_distances(level[:probes], level) <= reach**2
+        within = pairwise(space, level[:probes], level) <= (reach if space.metric == "l1" else reach**2)
         # Each probe is within reach of itself and of its neighbours, which in a sample stand for too many.
         shares[width] = max(within.sum(axis=1).mean() - 1 - rank, 0) / len(sample) + USUAL_K / count
     return shares
