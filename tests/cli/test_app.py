@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from typing import get_args
 
 import pytest
@@ -131,3 +132,10 @@ def test_a_log_gets_lines_for_long_steps_only(monkeypatch, capsys):
         while not said.endswith("\n"):
             said += capsys.readouterr().err
     assert said == "Long... 0%\n"
+
+
+def test_a_message_is_one_write_so_that_threads_cannot_share_a_line(monkeypatch):
+    writes = []
+    monkeypatch.setattr(sys, "stderr", SimpleNamespace(write=writes.append))
+    messages.tell("One\nTwo")
+    assert writes == ["One\nTwo\n"]

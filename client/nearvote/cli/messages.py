@@ -21,7 +21,8 @@ _NEXT_LINE_SECONDS = 15.0
 
 def tell(message: str) -> None:
     """Print a message, which may have several lines."""
-    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    # One write: `print` ends the line in a second, and another thread's message could come between the two.
+    sys.stderr.write("".join(f"{printable(line)}\n" for line in message.split("\n")))
 
 
 @contextmanager
