@@ -1,7 +1,10 @@
 import json
+import os
 import re
 import shutil
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
@@ -13,11 +16,13 @@ from nearvote.contract import (
     InvalidInputError,
     NearvoteError,
     NotFoundError,
+    StorageError,
     UnsupportedError,
 )
 from nearvote.index import MANIFEST, Index, stored_version
 from nearvote.index.storage import layout
 from nearvote.index.storage.files import read_array, write_array
+from nearvote.index.storage.folder import check_destination, writing
 
 IMAGES = np.random.default_rng(0).integers(256, size=(80, 8, 8), dtype=np.uint8)
 LABELS = np.array(["猫", "dog"] * 40)
@@ -232,3 +237,30 @@ def test_wrong_paths_are_named(folder, tmp_path):
         Index.open(folder).save(shutil.copy(folder / MANIFEST, tmp_path / "file"), force=True)
     with pytest.raises(InvalidInputError, match="path of a folder"):
         Index.open(None)
+
+
+def test_a_first_write_that_fails_leaves_only_the_folders_that_were_there(tmp_path):
+    (tmp_path / "old").mkdir()
+    with pytest.raises(KeyboardInterrupt), writing(tmp_path / "old" / "new" / "index"):
+        raise KeyboardInterrupt
+    assert list(tmp_path.rglob("*")) == [tmp_path / "old"]
+
+
+def test_a_writer_that_waited_for_a_failed_first_write_goes_on(tmp_path, caplog):
+    index = Index.build(IMAGES, LABELS)
+    with ThreadPoolExecutor(1) as pool:
+        with writing(tmp_path / "index"):
+            saving = pool.submit(index.save, tmp_path / "index")
+            while "Waiting" not in caplog.text and not saving.done():
+                time.sleep(0.01)
+        saving.result()
+    assert len(Index.open(tmp_path / "index")) == 80
+
+
+def test_a_destination_that_cannot_be_written_is_refused_before_any_work(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    with pytest.raises(InvalidInputError, match="file is a file"):
+        check_destination(tmp_path / "file" / "below" / "index")
+    monkeypatch.setattr(os, "access", lambda path, mode: path != tmp_path)  # root may write anywhere
+    with pytest.raises(StorageError, match="read-only"):
+        check_destination(tmp_path / "new" / "index")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nearvote.contract import ConflictError, InvalidInputError, NearvoteError, NotFoundError
+from nearvote.contract import ConflictError, InvalidInputError, NearvoteError, NotFoundError, StorageError
 from nearvote.index.storage.files import OWNED, file_errors, write_atomically
 from nearvote.index.storage.manifest import (
     MANIFEST,
@@ -24,11 +24,14 @@ _log = logging.getLogger("nearvote")
 
 
 def check_destination(path: Location, force: bool = False, version: str | None = None) -> None:
-    """Refuse a path that is no folder and, without `force`, one that holds an index at other than `version`."""
+    """Refuse a path that can't be a folder and, without `force`, one that holds an index at other than `version`."""
     folder = as_folder(path)
     with file_errors("write to", folder):
-        if folder.exists() and not folder.is_dir():
-            raise InvalidInputError(f"{folder} is a file, and an index is a folder. Choose another path.")
+        nearest = (folder, *folder.parents)[len(_absent(folder))]
+        if not nearest.is_dir():
+            raise InvalidInputError(f"{nearest} is a file, and an index is a folder. Choose another path.")
+        if not os.access(nearest, os.W_OK):
+            raise StorageError(f"Can't write to {folder}: {nearest} is read-only. Choose another path.")
         if force or not (folder / MANIFEST).exists():
             return
     if version is None:
@@ -82,6 +85,7 @@ def writing(folder: Path) -> Iterator[Writer]:
     from filelock import FileLock, Timeout
 
     with file_errors("write to", folder):
+        created = _absent(folder)
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder.resolve() / LOCK, is_singleton=True)
         try:
@@ -96,5 +100,15 @@ def writing(folder: Path) -> Iterator[Writer]:
     finally:
         try:
             writer.clear()
+            if created and not (folder / MANIFEST).exists():  # a first write that failed leaves nothing
+                with suppress(OSError):
+                    (folder / LOCK).unlink()
+                    for made in created:
+                        made.rmdir()
         finally:
             lock.release()
+
+
+def _absent(folder: Path) -> list[Path]:
+    """The folders that making this one would create, the innermost first."""
+    return [path for path in (folder, *folder.parents) if not path.exists()]
