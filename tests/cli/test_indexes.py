@@ -122,3 +122,22 @@ def test_a_later_table_is_read_in_the_order_of_the_indexs_columns(nearvote, tmp_
 def test_loose_pictures_are_not_named_by_the_folders_above_them(nearvote, shop, tmp_path):
     nearvote(f"add shop {tmp_path / 'photos' / 'Bag'} --label Bag")
     assert len(Index.open("shop")) == len(shop)  # they have the names that the build gave them
+
+
+@pytest.mark.parametrize("options", ["--size 4", "--grayscale", "--size 4 --shards 2", "--size 4 --tune"])
+def test_an_index_of_resized_arrays_takes_them_in_their_original_shape(nearvote, options):
+    images = np.random.default_rng(0).integers(256, size=(20, 8, 8, 3), dtype=np.uint8)
+    np.savez("data.npz", images=images, labels=np.arange(20) % 2)
+    np.save("queries.npy", images[7:8])
+    nearvote(f"build data.npz --out index {options}")
+    assert info(nearvote, "index")["shape"] == ([8, 8] if options == "--grayscale" else [4, 4, 3])
+    with running({"index": "index"}) as server:
+        for target in ("index", server.address):
+            nearest = json.loads(nearvote(f"classify {target} queries.npy --json").out)[0]["neighbors"][0]
+            assert (nearest["id"], nearest["distance"]) == (7, 0)
+
+
+def test_images_in_named_columns_can_be_resized(nearvote):
+    Path("rows.csv").write_text("a,b,c,d,label\n0,0,0,0,x\n9,9,9,9,y\n")
+    nearvote("build rows.csv --out index --shape 2x2 --size 1 --k 1")
+    assert Index.open("index").classify(np.full((1, 2, 2), 8, np.uint8)).labels.tolist() == ["y"]

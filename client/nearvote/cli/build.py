@@ -53,7 +53,7 @@ def build(
         data, [features], limit=limit, mmap=bool(shards), threads=threads, **preparing.decoding(), **reading.given()
     )
     chosen: dict[str, Any] = {
-        **{"metric": metric, "kind": kind, "normalize": normalize, "features": features, "deskew": preparing.deskew},
+        **{"metric": metric, "kind": kind, "normalize": normalize, "features": features, **preparing.given()},
         **{"recall": recall, "reject": reject, "nlist": nlist, "shards": shards, **voting.given()},
         **{"names": train.names, "columns": train.columns, "threads": threads},
     }

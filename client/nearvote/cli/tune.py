@@ -48,7 +48,7 @@ def tune(
         data, features or [], limit=limit, threads=threads, **preparing.decoding(), **reading.given()
     )
     grid = {"k": k, "metric": metric, "weights": weights, "normalize": normalize, "features": features}
-    fixed = {"ties": ties, "balance": balance, "deskew": preparing.deskew, "folds": folds, "holdout": holdout}
+    fixed = {"ties": ties, "balance": balance, "folds": folds, "holdout": holdout, **preparing.given()}
     given: dict[str, Any] = {name: value for name, value in (grid | fixed).items() if value is not None}
     tuning = index.tune(
         train.images, train.labels, contiguous=contiguous, queries=queries, seed=seed, threads=threads, **given

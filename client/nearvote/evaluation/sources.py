@@ -24,11 +24,14 @@ def load_for(info: IndexInfo, source: str | os.PathLike[str], split: str = "trai
 
 
 def load_references(source: str | os.PathLike[str], features: Sequence[str], **reading: Any) -> Dataset:
-    """Load a training split, with photos at the size that these features are best taken at."""
+    """Load a training split, with photos at the size that these features are best taken at.
+
+    Arrays keep their shape: give `size` and `grayscale` to the index too.
+    """
     from nearvote.features import create_extractor
 
     sizes = [create_extractor(name).preferred_size or 0 for name in features]
-    return load(source, default_size=max(sizes, default=0) or None, **reading)
+    return load(source, default_size=max(sizes, default=0) or None, resize_arrays=False, **reading)
 
 
 def labelled_pictures(info: IndexInfo, paths: Sequence[str], label: str) -> Dataset:

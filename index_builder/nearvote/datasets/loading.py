@@ -17,7 +17,16 @@ from nearvote.datasets import labels as label_rules
 from nearvote.datasets.arrays import in_memory, take
 from nearvote.datasets.naming import SPLITS, name_and_split, split_called
 from nearvote.datasets.source import Options, Source, Split, reading
-from nearvote.images import Decoded, Recipe, Size, channels_last, conform, decode_collection, recipe_for, unreadable
+from nearvote.images import (
+    Decoded,
+    Recipe,
+    Size,
+    channels_last,
+    conform,
+    decode_collection,
+    recipe_for_array,
+    unreadable,
+)
 from nearvote.runtime import step, thread_count
 
 SAMPLE = Path(__file__).with_name("sample") / "fashion-mnist.npz"
@@ -51,6 +60,7 @@ def load(
     size: Size | None = None,
     default_size: Size | None = None,
     grayscale: bool = False,
+    resize_arrays: bool = True,
     recipe: Recipe | None = None,
     classes: Sequence[int | str] | Array | None = None,
     columns: Sequence[str] = (),
@@ -70,7 +80,9 @@ def load(
         size: The side, or (height, width), to resize to. By default small pictures of one size keep it.
         default_size: What large pictures, or those of mixed sizes, are resized to without `size`. By default 64.
         grayscale: Drop the colours.
-        recipe: An index's recipe, to prepare the images as its references were. It overrides the three above.
+        resize_arrays: If False, `size` and `grayscale` apply only to pictures. Arrays are left for `Index.build`,
+            whose index then takes queries in their original shape too.
+        recipe: An index's recipe, to prepare the images as its references were. It overrides the four above.
         classes: An index's labels. If they are text, a folder or a cell called `7` is text too.
         columns: An index's `columns`. A table's named columns are taken in this order.
         shape: Says that flat rows are images: (28, 28), (32, 32, 3) or (3, 32, 32).
@@ -98,7 +110,16 @@ def load(
         labels, names = take(labels, rows), None if opened.names is None else _unique(take(opened.names, rows), source)
         images = opened.fetch(rows)
         if isinstance(images, np.ndarray):
-            images = _resized(_arranged(images, options.shape), recipe, size, grayscale, options.threads)
+            images = _arranged(images, options.shape)
+            if recipe:
+                images = _converted(images, recipe, options.threads)
+            elif size is not None or grayscale:
+                if images.ndim == 2:
+                    raise DatasetError(
+                        "size and grayscale apply to images, but these rows are flat. Give their --shape."
+                    )
+                if resize_arrays:
+                    images = conform(images, recipe_for_array(images.shape[1:], size, grayscale), threads=threads)
             images = images if mmap else in_memory(images, options.threads)
             return Dataset(images, labels, names, opened.columns)
     with reading(found.path):
@@ -183,21 +204,11 @@ def _arranged(images: Array, shape: tuple[int, ...] | None) -> Array:
     return channels_last(images)
 
 
-def _resized(images: Array, recipe: Recipe | None, size: Size | None, grayscale: bool, threads: int) -> Array:
-    if recipe:
-        if images.ndim == 2 or images.dtype != np.uint8 or images.shape[1:] == recipe.shape:
-            return images  # if they don't fit, the index says so
-        _log.info("Converting images of shape %s to %s, as the index holds them.", images.shape[1:], recipe)
-        return conform(images, recipe, threads=threads)
-    if size is None and not grayscale:
-        return images
-    if images.ndim == 2:
-        raise DatasetError("size and grayscale apply to images, but these rows are flat. Give their --shape.")
-    height, width = images.shape[1:3]
-    shapes = {(height, width, 3 if images.shape[3:] >= (3,) else 1): 1}
-    if size is None and images.ndim == 3:
-        return images
-    return conform(images, recipe_for(shapes, (height, width) if size is None else size, grayscale), threads=threads)
+def _converted(images: Array, recipe: Recipe, threads: int) -> Array:
+    if images.ndim == 2 or images.dtype != np.uint8 or images.shape[1:] == recipe.shape:
+        return images  # if they don't fit, the index says so
+    _log.info("Converting images of shape %s to %s, as the index holds them.", images.shape[1:], recipe)
+    return conform(images, recipe, threads=threads)
 
 
 def _report(decoded: Decoded) -> None:

@@ -12,7 +12,7 @@ from nearvote.images.decoding import (
 )
 from nearvote.images.layout import channels_last
 from nearvote.images.limits import MAX_PIXELS
-from nearvote.images.recipe import Recipe, Size, recipe_for
+from nearvote.images.recipe import Recipe, Size, recipe_for, recipe_for_array
 
 __all__ = [
     "MAX_PIXELS",
@@ -27,5 +27,6 @@ __all__ = [
     "decode",
     "decode_collection",
     "recipe_for",
+    "recipe_for_array",
     "unreadable",
 ]

@@ -64,6 +64,13 @@ def recipe_for(
     return Recipe(*_sides(default_size or _DEFAULT_SIDE), channels)
 
 
+def recipe_for_array(shape: tuple[int, ...], size: Size | None, grayscale: bool) -> Recipe:
+    """What `size` and `grayscale` make of an array's images, (height, width) or with their channels last."""
+    height, width, channels = (*shape, 1)[:3]
+    sides = (height, width) if size is None else _sides(size)
+    return Recipe(*sides, 3 if channels >= 3 and not grayscale else 1)  # a second channel is alpha
+
+
 def _sides(size: Size) -> tuple[int, int]:
     sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
     if len(sides) != 2 or not all(isinstance(side, Integral) and side >= 1 for side in sides):

@@ -1,7 +1,6 @@
 """The one way from a caller's images to vectors, which references and queries both take."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -12,15 +11,7 @@ import numpy as np
 
 from nearvote.contract import Array, Batch, InvalidInputError, Queries, as_batch
 from nearvote.features import Extractor, restore_extractor
-from nearvote.images import (
-    Recipe,
-    Size,
-    channels_last,
-    conform,
-    decode,
-    decode_collection,
-    recipe_for,
-)
+from nearvote.images import Recipe, Size, channels_last, conform, decode, decode_collection, recipe_for_array
 from nearvote.index.scale import Scale
 
 _CHUNK_VALUES = 1 << 22
@@ -48,9 +39,7 @@ class Intake:
                 raise InvalidInputError(f"size and grayscale are for images; these are vectors of shape {given}.")
             return cls(shape, given, None, extractor)
         if size is not None or grayscale:
-            height, width, channels = (*given, 1)[:3]
-            shapes = Counter([(height, width, channels)])
-            shape = recipe_for(shapes, (height, width) if size is None else size, grayscale).shape
+            shape = recipe_for_array(given, size, grayscale).shape
         rows = (_rows(block[part]) for block in chain([first], blocks) for part in chunks(len(block), given))
         return cls(shape, given, Scale.fit(rows, first.dtype), extractor)
 
