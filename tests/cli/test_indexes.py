@@ -32,6 +32,7 @@ def info(nearvote, target):
             {"shape": [14, 20], "normalize": "minmax", "max_distance": 2.5},
         ),
         ("--features gradients --deskew --size 16", {"features": "gradients", "shape": [16, 16]}),
+        ("--tune --weights softmax", {"metric": "cosine", "weights": "softmax"}),
         ("--shards 3 --threads 1", {"shards": 3}),
     ],
 )

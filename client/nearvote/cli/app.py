@@ -56,7 +56,8 @@ def run(arguments: Sequence[str]) -> int:
         return int(command.main(arguments or ["--help"], "nearvote", standalone_mode=False) or 0)
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
-        tell(f"Error: {error.format_message()}\nSee `{context.command_path if context else 'nearvote'} --help`.")
+        message = error.format_message().replace(": Value error, ", ": ")  # pydantic's prefix, which typer passes on
+        tell(f"Error: {message}\nSee `{context.command_path if context else 'nearvote'} --help`.")
         return error.exit_code
     except OSError as error:
         tell(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}.")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from typer import Argument, BadParameter, Option
 
@@ -33,6 +33,12 @@ def listed(convert: Callable[[str], object], metavar: str, help: str, *flags: st
             raise BadParameter(f"give values with commas between them, such as {metavar}, not {text!r}.") from None
 
     return Option(*flags, parser=parse, metavar=metavar, help=help)
+
+
+def listed_choices(choices: object, help: str) -> Any:
+    """A `listed` option, whose values are among those of a Literal."""
+    words = get_args(choices)
+    return listed(lambda word: words[words.index(word)], ",".join(words), help)
 
 
 def _sides(text: str) -> tuple[int, ...]:

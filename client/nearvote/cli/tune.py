@@ -14,11 +14,9 @@ def tune(
     data: options.Data,
     *,
     k: Annotated[Any, options.listed(int, "1,3,5", "The values of k to try.", "--k", "-k")] = None,
-    metric: Annotated[Any, options.listed(str, "l1,l2,cosine", "The metrics to try.")] = None,
-    weights: Annotated[Any, options.listed(str, "uniform,distance,softmax", "The weightings to try.")] = None,
-    normalize: Annotated[
-        Any, options.listed(str, "center,minmax,standardize,none", "The normalisations to try.")
-    ] = None,
+    metric: Annotated[Any, options.listed_choices(options.Metric, "The metrics to try.")] = None,
+    weights: Annotated[Any, options.listed_choices(options.Weights, "The weightings to try.")] = None,
+    normalize: Annotated[Any, options.listed_choices(options.Normalize, "The normalisations to try.")] = None,
     features: Annotated[Any, options.listed(str, "pixels,gradients", "The features to try.  [default: pixels]")] = None,
     ties: options.TiesRule = None,
     balance: options.Balance = None,
