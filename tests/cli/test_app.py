@@ -77,6 +77,7 @@ def test_no_arguments_give_the_help_and_version_a_number(nearvote):
         ("add shpo photos", "shpo"),
         ("add shop photos/Bag photos/Sneaker", "--label"),
         ("add shop photos/Bag", "--label"),
+        ("add shop photos/Bag --label ''", "label is empty"),
         ("remove shop 30", "id 30"),
         ("set shop", "something to set"),
         ("set shop --recall 99", "at most 1"),

@@ -121,8 +121,13 @@ def test_a_later_table_is_read_in_the_order_of_the_indexs_columns(nearvote, tmp_
 
 
 def test_loose_pictures_are_not_named_by_the_folders_above_them(nearvote, shop, tmp_path):
-    nearvote(f"add shop {tmp_path / 'photos' / 'Bag'} --label Bag")
-    assert len(Index.open("shop")) == len(shop)  # they have the names that the build gave them
+    nearvote(f"add shop {tmp_path / shop[0]} --label Purse")
+    assert Index.open("shop").names_of([len(shop)]).tolist() == [shop[0].name]
+
+
+def test_a_class_folder_that_is_added_again_with_its_label_doubles_nothing(nearvote, shop, tmp_path):
+    for path in (tmp_path / "photos" / "Bag", "photos/Bag", shop[0], tmp_path / shop[0]):
+        assert "Added 0 references" in nearvote(f"add shop {path} --label Bag").out
 
 
 @pytest.mark.parametrize("options", ["--size 4", "--grayscale", "--size 4 --shards 2", "--size 4 --tune"])

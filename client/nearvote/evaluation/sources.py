@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nearvote.contract import DatasetError, IndexInfo
+from nearvote.contract import DatasetError, IndexInfo, InvalidInputError
 from nearvote.datasets import SAMPLE, Dataset, find_pictures, load, splits
 from nearvote.datasets.labels import from_text
 from nearvote.evaluation.tables import some
@@ -45,13 +45,18 @@ def check_build(options: Mapping[str, Any]) -> None:
 def labelled_pictures(info: IndexInfo, paths: Sequence[str], label: str) -> Dataset:
     """Pictures, and the pictures below folders, all with one label and named by their paths.
 
-    A server shows names to its callers, so of an absolute path they keep only what the user pointed at.
+    A name starts at a folder called as the label is, as `load` would name it, so that a reference is not added twice.
+    Otherwise, since a server shows names to its callers, an absolute path keeps only what the user pointed at.
     """
+    if not label.strip():
+        raise InvalidInputError("The label is empty.")
     files, names = [], []
     for path in map(Path, paths):
+        start = next((folder for folder in (path, *path.parents) if folder.name == label), None)
+        above = start.parent if start else path.parent if path.is_absolute() else Path()
         found = find_pictures([path])
         files += found
-        names += [(file.relative_to(path.parent) if path.is_absolute() else file).as_posix() for file in found]
+        names += [file.relative_to(above).as_posix() for file in found]
     if not files:
         raise DatasetError(f"There is no picture in {some(paths)}.")
     labels = from_text(np.full(len(files), label), keep_text=isinstance(info.classes[0], str))
