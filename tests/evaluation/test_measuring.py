@@ -153,3 +153,9 @@ def test_an_index_that_changes_meanwhile_is_a_conflict(clothes):
 
     with pytest.raises(ConflictError, match="changed while"):
         evaluate([Target("a", Changing())], clothes[1], limit=10)
+
+
+def test_a_limit_on_data_that_is_sorted_by_class_keeps_every_class(index, clothes):
+    order = np.argsort(clothes[1].labels, kind="stable")
+    result = evaluate({"a": index}, Dataset(clothes[1].images[order], clothes[1].labels[order]), limit=30)
+    assert (result.count, len(set(result.runs[0].queries.labels))) == (30, 10)

@@ -11,7 +11,8 @@ import numpy as np
 
 from nearvote.contract import DatasetError, IndexInfo, InvalidInputError
 from nearvote.datasets import SAMPLE, Dataset, find_pictures, load, splits
-from nearvote.datasets.labels import from_text
+from nearvote.datasets.arrays import take
+from nearvote.datasets.labels import from_text, limited
 from nearvote.evaluation.tables import some
 from nearvote.images import Recipe
 
@@ -113,8 +114,9 @@ class Source:
         if not isinstance(self.data, Dataset):
             limit = self.limit or (SAMPLED_REFERENCES if self.split == "train" else None)
             return load_for(info, self.data, self.split, limit=limit, **self.reading)
-        images, names, kept = np.asarray(self.data.images), self.data.names, slice(self.limit)
+        images, names = np.asarray(self.data.images), self.data.names
         if not len(images):
             raise DatasetError("There are no images to evaluate on.")
         labels = as_labels(self.data.labels, len(images))
-        return Dataset(images[kept], labels[kept], None if names is None else names[kept])
+        rows = limited(labels, self.limit)
+        return Dataset(take(images, rows), take(labels, rows), None if names is None else take(names, rows))
