@@ -132,3 +132,12 @@ def test_many_classes_of_plain_vectors_make_a_small_page(tmp_path):
     assert len(page) < 400_000
     with pytest.raises(StorageError, match="absent"):
         write_evaluation_report(result, tmp_path / "absent" / "page.html")
+
+
+def test_a_name_does_not_make_the_report_read_a_picture_outside_the_data(clothes, tmp_path):
+    images = clothes[0].images
+    save_pictures(tmp_path / "data", images[2:6], "aabb")
+    outside = save_pictures(tmp_path, images[:2], ["private"] * 2)
+    names = {0: str(outside[0]), 1: "../private/002.png"}
+    index = Index.build(images[:2], ["a", "b"], features="gradients", k=1)
+    assert Gallery(index, tmp_path / "data", {}).references(names) == {}

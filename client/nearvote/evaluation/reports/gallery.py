@@ -85,7 +85,7 @@ class Gallery:
 
     def _candidates(self, data: str | os.PathLike[str], names: Mapping[int, str | None]) -> Iterator[dict[int, Array]]:
         """Guesses at the references' images, the cheapest first."""
-        files = {key: file for key, name in names.items() if name and (file := Path(data, name)).is_file()}
+        files = {key: file for key, name in names.items() if name and (file := _file_below(data, name))}
         if files and (recipe := Recipe.of(self._info.shape)):
             yield dict(zip(files, decode(list(files.values()), recipe), strict=True))
         for limit in (self._info.count, None):  # a limit may have picked other rows than the first
@@ -102,3 +102,9 @@ class Gallery:
         found = self._classifier.search(np.stack(list(candidates.values())), k, recall=1)
         hits = (found.ids == np.array(list(candidates))[:, None]) & at_zero(found.distances, self._info)
         return {key: image for (key, image), hit in zip(candidates.items(), hits.any(axis=1), strict=True) if hit}
+
+
+def _file_below(folder: str | os.PathLike[str], name: str) -> Path | None:
+    """A server chooses the names and is sent the candidates, so a name must not lead out of the data."""
+    file = Path(folder, name)
+    return file if not Path(name).anchor and ".." not in Path(name).parts and file.is_file() else None
