@@ -58,3 +58,8 @@ def test_exact_search_is_not_given_up_for_a_gain_within_the_noise():
 def test_a_fast_but_poor_index_is_not_chosen_for_matching_its_own_exact_search():
     choice = choose([run(1.0, 9000, 3000, name="tiny"), run(1.0, 100, 500)], 0.2, {})
     assert choice.chosen.setting.target == choice.baseline.target == "my index"
+
+
+def test_a_negative_loss_is_told_as_a_gain():
+    choice = choose([run(0.9, 900, 490), run(1.0, 100, 500)], 0.2, {})
+    assert "it gains 0.10 points (95% interval 0.03 to 0.17)" in summaries.verdict(choice)[0]

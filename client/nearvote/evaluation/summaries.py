@@ -102,8 +102,9 @@ def verdict(choice: Choice) -> list[str]:
 
 
 def _loss(candidate: Candidate) -> str:
-    low, high = (end * 100 for end in candidate.loss_interval)
-    return f"it loses {candidate.loss * 100:.2f} points (95% interval {low:.2f} to {high:.2f})"
+    verb, scale = ("gains", -100) if candidate.loss < 0 else ("loses", 100)
+    low, high = sorted(end * scale for end in candidate.loss_interval)
+    return f"it {verb} {candidate.loss * scale:.2f} points (95% interval {low:.2f} to {high:.2f})"
 
 
 def trials_table(tuning: Tuning, trials: Sequence[Trial], *, folds: bool = False) -> Table:
