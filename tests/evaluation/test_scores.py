@@ -52,12 +52,6 @@ def test_class_scores_and_confusion_equal_scikit_learns(pairs):
 
 def test_numbers_read_well():
     assert list(map(tables.figure, (0, 0.04567, 1, 99.99, 123456.7))) == ["0", "0.0457", "1.00", "100", "123,457"]
-    assert list(map(tables.byte_size, (512, 1000, 47_040_000, 2 * 10**9))) == [
-        "0.512 kB",
-        "1.00 kB",
-        "47.0 MB",
-        "2.00 GB",
-    ]
 
 
 def test_a_printed_command_is_safe_to_paste():

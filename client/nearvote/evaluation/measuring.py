@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -183,4 +182,4 @@ class _Subject:
 
 
 # A progress bar for each timed call would be timed with it.
-_unreported = partial(reporting, lambda _description, _total: nullcontext(lambda _units: None))
+_unreported = partial(reporting, None)

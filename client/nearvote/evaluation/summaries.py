@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from rich import filesize
+
 from nearvote.contract import IndexInfo
 from nearvote.evaluation.results import Candidate, Choice, Evaluation, Setting
 from nearvote.evaluation.scores import frontier
-from nearvote.evaluation.tables import Table, byte_size, counted, figure, percent, some
+from nearvote.evaluation.tables import Table, counted, figure, percent, some
 from nearvote.evaluation.timing import LATENCY_SECONDS, LOAD_SECONDS, Latency
 
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ def settings_table(evaluation: Evaluation, *, full: bool = False) -> Table:
         "p99 ms": lambda s: figure(s.latency.p99_ms),
         "95% interval": (lambda s: " to ".join(percent(end) for end in s.accuracy_interval)) if full else None,
         "Agrees with exact": (lambda s: percent(s.agreement, decimals)) if full else None,
-        "Size": lambda s: byte_size(s.size_bytes),
+        "Size": lambda s: filesize.decimal(s.size_bytes),
     }
     shown = {column: cell for column, cell in cells.items() if cell}
     best = frontier([s.speed for s in settings], [s.correct for s in settings])
@@ -197,7 +199,7 @@ def contents(info: IndexInfo) -> str:
     shards = f" in {info.shards} shards" if info.shards > 1 else ""
     return (
         f"{counted(info.count, 'reference')} in {classes}; {_form(info)}, {info.metric}, {info.kind}{shards},"
-        f" k={info.k}; {byte_size(info.size_bytes)}"
+        f" k={info.k}; {filesize.decimal(info.size_bytes)}"
     )
 
 
@@ -220,7 +222,7 @@ def info_table(name: str, info: IndexInfo) -> Table:
         "Input": _form(info),
         "Search": f"{info.metric}, {info.kind}, normalize {info.normalize}, {counted(info.shards, 'shard')}",
         "Defaults": defaults(info),
-        "Size": byte_size(info.size_bytes),
+        "Size": filesize.decimal(info.size_bytes),
         "Version": info.version,
     }
     return Table(["Index", name], list(rows.items()))

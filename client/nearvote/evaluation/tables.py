@@ -27,12 +27,6 @@ def figure(value: float) -> str:
     return f"{value:#.3g}".rstrip(".") if value else "0"
 
 
-def byte_size(count: int) -> str:
-    """47,040,000 as 47.0 MB."""
-    power = min(max(len(str(count)) - 1, 3) // 3, 4)
-    return f"{figure(count / 1000**power)} {'kMGT'[power - 1]}B"
-
-
 def counted(count: int, one: str, many: str | None = None) -> str:
     """A number with its noun."""
     return f"{count:,} {one if count == 1 else many or one + 's'}"

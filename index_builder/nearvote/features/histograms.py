@@ -132,9 +132,8 @@ def _moments(planes: Array, height: int, width: int) -> tuple[float, float, floa
             line = inside[y * (width + 2) :]
             line_mass = line_x = np.int32(0)
             for x in range(width):
-                ink = np.int32(
-                    (line[x] - paper) * (line[x] - paper)
-                )  # squared, so that the paper's grain weighs little
+                contrast = line[x] - paper
+                ink = np.int32(contrast * contrast)  # squared, so that the paper's grain weighs little
                 line_mass = np.int32(line_mass + ink)
                 line_x = np.int32(line_x + ink * np.int32(x))
             mass += int(line_mass)

@@ -20,8 +20,8 @@ def step(description: str, total: int | None = None) -> AbstractContextManager[A
 
 
 @contextmanager
-def reporting(reporter: Reporter) -> Iterator[None]:
-    """Send the steps that this thread enters to `reporter`."""
+def reporting(reporter: Reporter | None) -> Iterator[None]:
+    """Send the steps that this thread enters to `reporter`. None silences them."""
     token = _reporter.set(reporter)
     try:
         yield

@@ -93,7 +93,7 @@ def write_audit_report(
         write_page(
             path,
             "audit.html",
-            stats=stats,
+            stats=[(f"{count:,}", caption) for count, caption in stats],
             unpictured=gallery.holds_images and len(pictures) < len(names),
             sections=list(zip(summaries.audit_headings(audit, top), _NOTES, cards, strict=False)),
         )

@@ -11,7 +11,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from nearvote.contract import Array, StorageError
-from nearvote.evaluation.tables import percent
 
 NEIGHBORS_SHOWN = 5
 _THUMBNAIL_SIDE = 128
@@ -28,15 +27,13 @@ def write_page(path: str | os.PathLike[str], template: str, **values: object) ->
 
 @cache
 def _environment() -> Environment:
-    environment = Environment(
+    return Environment(
         loader=PackageLoader("nearvote.evaluation.reports"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(percent=percent, thousands="{:,}".format)
-    return environment
 
 
 def thumbnail(image: Array, value_range: tuple[float, float] | None = None) -> str | None:
