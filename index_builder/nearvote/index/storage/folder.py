@@ -85,14 +85,17 @@ def writing(folder: Path) -> Iterator[Writer]:
     from filelock import FileLock, Timeout
 
     with file_errors("write to", folder):
-        created = _absent(folder)
-        folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder.resolve() / LOCK, is_singleton=True)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
+        while True:
+            created = _absent(folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            with suppress(Timeout):
+                lock.acquire(blocking=False)
+                break
             _log.warning("Waiting for another writer to finish with %s.", folder)
-            lock.acquire()
+            with suppress(FileNotFoundError):  # that writer failed, and took its new folder away
+                lock.acquire()
+                break
     writer = Writer(folder)
     try:
         writer.clear()  # first, since what a killed writer left may be what fills the disk
