@@ -42,7 +42,9 @@ def test_the_frontier_keeps_equals_and_drops_the_beaten():
 def test_class_scores_and_confusion_equal_scikit_learns(pairs):
     truth, predicted = (np.array(labels) for labels in zip(*pairs, strict=True))
     found = scores.class_scores(truth, predicted)
-    expected = precision_recall_fscore_support(truth, predicted, labels=found.classes, zero_division=np.nan)
+    expected = precision_recall_fscore_support(
+        truth, predicted, labels=found.classes, average=None, zero_division=np.nan
+    )
     np.testing.assert_allclose([found.precision, found.recall, found.f1, found.support], expected)
     some = np.unique([truth[0], "a", "ddd"])
     np.testing.assert_array_equal(
