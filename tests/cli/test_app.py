@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from typing import get_args
 
 import pytest
@@ -53,7 +54,11 @@ def test_no_arguments_give_the_help_and_version_a_number(nearvote):
         ("build photos", "--out"),
         ("build fotos --out new", "fotos"),
         ("build photos --out shop", "force"),
-        ("build photos --out new --metric l3", "'l2', 'l1', 'cosine'"),
+        ("build photos --out new --metric l3", "'--metric': 'l3' is not one of 'l2', 'l1', 'cosine'"),
+        ("build unread --out new --recall 99", "at most 1"),
+        ("build unread --out new --weights softmax", "cosine"),
+        ("build unread --out new --deskew", "gradients"),
+        ("tune unread --metric l1,l7", "such as l2,l1,cosine, not 'l1,l7'"),
         ("build photos --out new --size big", "such as 28x28"),
         ("build photos --out new --k 31", "30"),
         ("build photos --out new --features hog", "'gradients'"),
@@ -68,11 +73,11 @@ def test_no_arguments_give_the_help_and_version_a_number(nearvote):
         ("evaluate shop --data photos --recall high", "such as 0.9,0.99,1"),
         ("evaluate shop --data photos --report shop/nearvote.json", "must end in .html"),
         ("evaluate shop --data photos --report absent/a.html", "no folder absent"),
-        ("tune photos --metric l1,l7", "l7"),
         ("audit shop --ids leaks", "--test"),
         ("add shpo photos", "shpo"),
         ("add shop photos/Bag photos/Sneaker", "--label"),
         ("add shop photos/Bag", "--label"),
+        ("add shop photos/Bag --label ''", "label is empty"),
         ("remove shop 30", "id 30"),
         ("set shop", "something to set"),
         ("set shop --recall 99", "at most 1"),
@@ -131,3 +136,10 @@ def test_a_log_gets_lines_for_long_steps_only(monkeypatch, capsys):
         while not said.endswith("\n"):
             said += capsys.readouterr().err
     assert said == "Long... 0%\n"
+
+
+def test_a_message_is_one_write_so_that_threads_cannot_share_a_line(monkeypatch):
+    writes = []
+    monkeypatch.setattr(sys, "stderr", SimpleNamespace(write=writes.append))
+    messages.tell("One\nTwo")
+    assert writes == ["One\nTwo\n"]

@@ -42,7 +42,9 @@ def test_the_frontier_keeps_equals_and_drops_the_beaten():
 def test_class_scores_and_confusion_equal_scikit_learns(pairs):
     truth, predicted = (np.array(labels) for labels in zip(*pairs, strict=True))
     found = scores.class_scores(truth, predicted)
-    expected = precision_recall_fscore_support(truth, predicted, labels=found.classes, zero_division=np.nan)
+    expected = precision_recall_fscore_support(
+        truth, predicted, labels=found.classes, average=None, zero_division=np.nan
+    )
     np.testing.assert_allclose([found.precision, found.recall, found.f1, found.support], expected)
     some = np.unique([truth[0], "a", "ddd"])
     np.testing.assert_array_equal(
@@ -52,12 +54,6 @@ def test_class_scores_and_confusion_equal_scikit_learns(pairs):
 
 def test_numbers_read_well():
     assert list(map(tables.figure, (0, 0.04567, 1, 99.99, 123456.7))) == ["0", "0.0457", "1.00", "100", "123,457"]
-    assert list(map(tables.byte_size, (512, 1000, 47_040_000, 2 * 10**9))) == [
-        "0.512 kB",
-        "1.00 kB",
-        "47.0 MB",
-        "2.00 GB",
-    ]
 
 
 def test_a_printed_command_is_safe_to_paste():

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from nearvote.contract import DatasetError, IndexInfo
+from nearvote.contract import DatasetError, IndexInfo, InvalidInputError
 from nearvote.datasets import SAMPLE, Dataset, find_pictures, load, splits
-from nearvote.datasets.labels import from_text
+from nearvote.datasets.arrays import take
+from nearvote.datasets.labels import from_text, limited
 from nearvote.evaluation.tables import some
 from nearvote.images import Recipe
 
@@ -24,23 +25,39 @@ def load_for(info: IndexInfo, source: str | os.PathLike[str], split: str = "trai
 
 
 def load_references(source: str | os.PathLike[str], features: Sequence[str], **reading: Any) -> Dataset:
-    """Load a training split, with photos at the size that these features are best taken at."""
+    """Load a training split, with photos at the size that these features are best taken at.
+
+    Arrays keep their shape: give `size` and `grayscale` to the index too.
+    """
     from nearvote.features import create_extractor
 
     sizes = [create_extractor(name).preferred_size or 0 for name in features]
-    return load(source, default_size=max(sizes, default=0) or None, **reading)
+    return load(source, default_size=max(sizes, default=0) or None, resize_arrays=False, **reading)
+
+
+def check_build(options: Mapping[str, Any]) -> None:
+    """Name a wrong build option now, and not once a large source has been read."""
+    from nearvote.features import create_extractor
+    from nearvote.index.options import Options
+
+    Options.parse(options, create_extractor(options["features"], deskew=bool(options.get("deskew"))).defaults)
 
 
 def labelled_pictures(info: IndexInfo, paths: Sequence[str], label: str) -> Dataset:
     """Pictures, and the pictures below folders, all with one label and named by their paths.
 
-    A server shows names to its callers, so of an absolute path they keep only what the user pointed at.
+    A name starts at a folder called as the label is, as `load` would name it, so that a reference is not added twice.
+    Otherwise, since a server shows names to its callers, an absolute path keeps only what the user pointed at.
     """
+    if not label.strip():
+        raise InvalidInputError("The label is empty.")
     files, names = [], []
     for path in map(Path, paths):
+        start = next((folder for folder in (path, *path.parents) if folder.name == label), None)
+        above = start.parent if start else path.parent if path.is_absolute() else Path()
         found = find_pictures([path])
         files += found
-        names += [(file.relative_to(path.parent) if path.is_absolute() else file).as_posix() for file in found]
+        names += [file.relative_to(above).as_posix() for file in found]
     if not files:
         raise DatasetError(f"There is no picture in {some(paths)}.")
     labels = from_text(np.full(len(files), label), keep_text=isinstance(info.classes[0], str))
@@ -97,8 +114,9 @@ class Source:
         if not isinstance(self.data, Dataset):
             limit = self.limit or (SAMPLED_REFERENCES if self.split == "train" else None)
             return load_for(info, self.data, self.split, limit=limit, **self.reading)
-        images, names, kept = np.asarray(self.data.images), self.data.names, slice(self.limit)
+        images, names = np.asarray(self.data.images), self.data.names
         if not len(images):
             raise DatasetError("There are no images to evaluate on.")
         labels = as_labels(self.data.labels, len(images))
-        return Dataset(images[kept], labels[kept], None if names is None else names[kept])
+        rows = limited(labels, self.limit)
+        return Dataset(take(images, rows), take(labels, rows), None if names is None else take(names, rows))
