@@ -173,6 +173,11 @@ def test_a_stream_answers_each_item_in_order(connect, server, indexes):
         assert_same(votes, indexes["colour"].classify(item, 3, weights="distance"))
 
 
+def test_a_path_is_no_stream(connect, server):
+    with pytest.raises(InvalidInputError, match="For one image, use classify"):
+        list(connect(server.address, "grey").classify_stream("photo.jpg"))
+
+
 @pytest.mark.parametrize(
     ("last", "error"), [(lambda: GREY[0, :3], InvalidInputError), (lambda: 1 / 0, ArithmeticError)]
 )

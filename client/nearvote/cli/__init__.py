@@ -14,7 +14,9 @@ _INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    atexit.register(gc.freeze)  # or the exit would spend a fifth of a short command on collecting numba's objects
+    # Collecting among numba's objects, as they are imported and at the exit, would take a third of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         from nearvote.cli.app import run
 

@@ -46,13 +46,13 @@ def build(
         raise BadParameter("tuning runs on one machine. Run `nearvote tune --limit N` first.", param_hint="--ray")
     from nearvote import index
     from nearvote.evaluation import summaries
-    from nearvote.evaluation.sources import check_build, load_references
+    from nearvote.evaluation.sources import load_references
 
     chosen: dict[str, Any] = {
         **{"metric": metric, "kind": kind, "normalize": normalize, "features": features, **preparing.given()},
         **{"recall": recall, "reject": reject, "nlist": nlist, "shards": shards, **voting.given()},
     }
-    check_build(chosen | {"weights": None} if tune else chosen)  # tuning finds a metric that suits the weights
+    index.parse_build(chosen | {"weights": None} if tune else chosen)  # tuning finds a metric that suits the weights
     index.check_destination(out, force)
     train = load_references(
         data, [features], limit=limit, mmap=bool(shards), threads=threads, **preparing.decoding(), **reading.given()

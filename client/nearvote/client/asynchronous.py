@@ -34,6 +34,7 @@ class AsyncClient(BaseClient):
 
         The stream has no deadline unless the client has a `timeout`.
         """
+        self._check_stream(batches)
         exchange = Classifying(self.index, self._memory, k, options)
         async for votes in self._stream(exchange, batches, await self._describe(self.index), self.timeout):
             yield votes

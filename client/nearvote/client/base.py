@@ -1,6 +1,7 @@
 """What the blocking and the asynchronous client share."""
 
 import math
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,11 @@ class BaseClient:
     def _seconds(self, batch: "Batch | None" = None) -> float:
         count = 0 if batch is None or getattr(batch, "ndim", 1) == 0 else len(batch)
         return self.timeout or _SECONDS_A_CALL + _SECONDS_A_QUERY * count
+
+    @staticmethod
+    def _check_stream(batches: object) -> None:
+        if isinstance(batches, str | bytes | PathLike):
+            raise InvalidInputError("A stream takes a list or an iterator of images. For one image, use classify.")
 
     def _error(self, failure: Exception, exchange: Exchange[Any] | None = None) -> NearvoteError:
         error = wire.decode_error(failure, self.address)

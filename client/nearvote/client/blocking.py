@@ -32,6 +32,7 @@ class Client(BaseClient):
 
         Another thread iterates over `batches`. The stream has no deadline unless the client has a `timeout`.
         """
+        self._check_stream(batches)
         exchange = Classifying(self.index, self._memory, k, options)
         return self._stream(exchange, batches, self._describe(self.index), self.timeout)
 

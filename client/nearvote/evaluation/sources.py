@@ -35,14 +35,6 @@ def load_references(source: str | os.PathLike[str], features: Sequence[str], **r
     return load(source, default_size=max(sizes, default=0) or None, resize_arrays=False, **reading)
 
 
-def check_build(options: Mapping[str, Any]) -> None:
-    """Name a wrong build option now, and not once a large source has been read."""
-    from nearvote.features import create_extractor
-    from nearvote.index.options import Options
-
-    Options.parse(options, create_extractor(options["features"], deskew=bool(options.get("deskew"))).defaults)
-
-
 def labelled_pictures(info: IndexInfo, paths: Sequence[str], label: str) -> Dataset:
     """Pictures, and the pictures below folders, all with one label and named by their paths.
 

@@ -23,6 +23,7 @@ _PROBE_BATCH = 32
 _LARGEST_BATCH = 10_000
 _BATCH_SECONDS = 3.0  # long enough to hide a call's overhead; short enough for progress, deadlines and Ctrl-C
 STEADY_SECONDS = 0.25  # a pass shorter than this is repeated
+_MOST_PASSES = 7
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def in_batches(call: Callable[[Array], Answer], queries: Array) -> Iterator[tupl
 def steady_seconds(call: Callable[[Array], object], queries: Array, first_seconds: float) -> float:
     """The time that all the queries take: that of the first pass or, where it was brief, the median of several."""
     passes = [first_seconds]
-    while sum(passes) < STEADY_SECONDS:
+    while sum(passes) < STEADY_SECONDS and len(passes) < _MOST_PASSES:
         passes.append(_seconds(call, queries))
     return statistics.median(passes)
 

@@ -5,6 +5,7 @@ scale, features), its searcher (ids and distances), its `Catalog` (labels and na
 """
 
 from nearvote.index.auditing import Audit, Duplicates, Leak, Suspect, audit
+from nearvote.index.building import parse_build
 from nearvote.index.index import Index
 from nearvote.index.options import BuildOptions, DefaultOptions, Settings
 from nearvote.index.storage.folder import check_destination
@@ -29,6 +30,7 @@ __all__ = [
     "build_stored",
     "build_tuned",
     "check_destination",
+    "parse_build",
     "stored_version",
     "tune",
     "vote_by_label",

@@ -29,10 +29,15 @@ class Plan(NamedTuple):
     shards: list[range]
 
 
+def parse_build(given: Mapping[str, Any]) -> tuple[Extractor, Options]:
+    """Check a build's options."""
+    extractor = create_extractor(given.get("features") or "pixels", deskew=bool(given.get("deskew")))
+    return extractor, Options.parse(given, extractor.defaults)
+
+
 def plan_build(count: int, labels: Any, names: Any, given: Mapping[str, Any]) -> Plan:
     """Check all that can be checked without reading the images."""
-    extractor = create_extractor(given.get("features") or "pixels", deskew=bool(given.get("deskew")))
-    options = Options.parse(given, extractor.defaults)
+    extractor, options = parse_build(given)
     if count == 0:
         raise InvalidInputError("An index needs at least 1 reference, and the data set holds 0.")
     if options.shards > count:

@@ -16,10 +16,10 @@ from nearvote.features import create_extractor
 from nearvote.index.building import assemble, count_of, plan_build
 from nearvote.index.catalog import Catalog
 from nearvote.index.index import Index
-from nearvote.index.intake import ingest
+from nearvote.index.intake import Intake, ingest
 from nearvote.index.options import BuildOptions, Options
 from nearvote.index.tuning_folds import Fold, Splitting
-from nearvote.index.tuning_grid import AXES, Search, as_list, plan_searches
+from nearvote.index.tuning_grid import AXES, Search, as_list, plan_searches, within
 from nearvote.index.tuning_search import search_folds
 from nearvote.index.voting import vote
 from nearvote.runtime import step, thread_count
@@ -113,7 +113,6 @@ def tune(
     if count < 2:
         raise InvalidInputError(f"Tuning needs at least 2 images, and the data set holds {count}.")
     classes = Catalog.create(labels, None, count).positions
-    rounds = splitting.split(classes)
 
     names = [str(name) for name in as_list("features", features)] or ["pixels"]
     extractors = [
@@ -122,12 +121,14 @@ def tune(
     axes = {name: as_list(name, values) for name, values in zip(AXES, (k, metric, weights, normalize), strict=True)}
     explore = all(len(values) <= 1 for values in (names, *axes.values()))
     shared = {"ties": ties, "balance": balance}
-    plans = [plan_searches(axes, shared, extractor.defaults, _most_k(rounds), explore) for extractor in extractors]
+    plans = [plan_searches(axes, shared, extractor.defaults, explore) for extractor in extractors]
 
     trials: list[Trial] = []
+    rounds: list[Fold] = []
     for name, extractor, searches in zip(names, extractors, plans, strict=True):
-        vectors = ingest(batch, extractor, size, grayscale, threads)[1]
-        trials += _cross_validate(vectors, classes, rounds, name, searches, threads)
+        intake, vectors = ingest(batch, extractor, size, grayscale, threads)
+        rounds = rounds or _split(splitting, classes, intake, vectors)
+        trials += _cross_validate(vectors, classes, rounds, name, searches, bool(axes["k"]), threads)
     return _report(trials, rounds, plans[0], deskew)
 
 
@@ -141,20 +142,21 @@ def build_tuned(
         given["metric"] = given.get("metric") or "cosine"
     plan = plan_build(count_of(batch), labels, names, given)
     extractor, built, classes = plan.extractor, plan.options, plan.catalog.positions
-    rounds = Splitting().split(classes)
     axes = {name: as_list(name, given.get(name)) for name in AXES}
     shared = {name: given.get(name) for name in ("ties", "balance")}
-    searches = plan_searches(axes, shared, extractor.defaults, _most_k(rounds), explore=True)
+    searches = plan_searches(axes, shared, extractor.defaults, explore=True)
 
     intake, vectors = ingest(batch, extractor, built.size, built.grayscale, threads)
-    trials = list(_cross_validate(vectors, classes, rounds, built.features, searches, threads))
+    rounds = _split(Splitting(), classes, intake, vectors)
+    trials = list(_cross_validate(vectors, classes, rounds, built.features, searches, bool(axes["k"]), threads))
     tuning = _report(trials, rounds, searches, built.deskew)
     winner = plan._replace(options=Options.parse(given | dict(tuning.build_options), extractor.defaults))
     return Index(assemble(winner, intake, vectors, threads), threads), tuning
 
 
-def _most_k(rounds: list[Fold]) -> int:
-    return min(len(fold.references) for fold in rounds)
+def _split(splitting: Splitting, classes: Array, intake: Intake, vectors: Array) -> list[Fold]:
+    """Equal plain vectors may be separate observations, as coarse measurements are. Equal images are copies."""
+    return splitting.split(classes, vectors if intake.scale else None)
 
 
 def _report(trials: list[Trial], rounds: list[Fold], searches: list[Search], deskew: bool) -> Tuning:
@@ -163,12 +165,18 @@ def _report(trials: list[Trial], rounds: list[Fold], searches: list[Search], des
 
 
 def _cross_validate(
-    vectors: Array, classes: Array, rounds: list[Fold], features: str, searches: list[Search], threads: int
+    vectors: Array,
+    classes: Array,
+    rounds: list[Fold],
+    features: str,
+    searches: list[Search],
+    own_ks: bool,
+    threads: int,
 ) -> Iterator[Trial]:
     Space.fit(vectors, "l2", "none")  # names a NaN by its row in the whole set, not in some fold
     sizes = [np.bincount(classes[fold.references], minlength=classes.max() + 1) for fold in rounds]
     scored = [len(fold.scored) for fold in rounds]
-    for search in searches:
+    for search in within(searches, min(len(fold.references) for fold in rounds), own_ks):
         correct = np.zeros((len(search.votes), len(rounds)), np.int64)
         with step(f"Tuning {features}, {search.metric}", sum(scored)) as advance:
             for fold, rows, found in search_folds(vectors, rounds, search, threads):

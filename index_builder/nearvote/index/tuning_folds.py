@@ -8,6 +8,7 @@ from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
+import xxhash
 
 from nearvote.contract import Array, InvalidInputError, whole_number
 
@@ -47,9 +48,15 @@ class Splitting:
     def _rounds(self) -> int:
         return 1 if self.holdout else self.folds or _FOLDS
 
-    def split(self, classes: Array) -> list[Fold]:
-        """Divide the images whose classes are at these positions."""
-        parts = [self._held_out(classes, self.holdout)] if self.holdout else self._blocks(classes)
+    def split(self, classes: Array, vectors: Array | None) -> list[Fold]:
+        """Divide the images whose classes are at these positions.
+
+        Images with equal `vectors` stay together, or each would be labelled by its own copy and k=1 would win.
+        """
+        originals = np.arange(len(classes)) if vectors is None else _first_copies(vectors)
+        distinct = np.unique(originals)
+        chosen = [self._held_out(classes[distinct], self.holdout)] if self.holdout else self._blocks(classes[distinct])
+        parts = [np.flatnonzero(np.isin(originals, distinct[part])) for part in chosen]
         rng, sizes = np.random.default_rng(self.seed), np.bincount(classes)
         folds, orphans = [], 0
         for number, part in enumerate(parts):
@@ -69,7 +76,7 @@ class Splitting:
 
     def _blocks(self, classes: Array) -> list[Array]:
         if len(classes) < self._rounds:
-            raise InvalidInputError(f"{self._rounds:,} folds need as many images, and there are {len(classes):,}.")
+            raise InvalidInputError(f"{self._rounds:,} folds need as many different images, not {len(classes):,}.")
         if self.contiguous:
             return np.array_split(np.arange(len(classes)), self._rounds)
         from sklearn.model_selection import KFold, StratifiedKFold
@@ -83,7 +90,7 @@ class Splitting:
         rows, sizes = np.arange(len(classes)), np.bincount(classes)
         count = max(1, math.ceil(round(share * len(rows), 6)))
         if count >= len(rows):
-            raise InvalidInputError(f"holdout={share} of {len(rows):,} images leaves no references.")
+            raise InvalidInputError(f"holdout={share} of {len(rows):,} different images leaves no references.")
         if self.contiguous:
             return rows[-count:]
         from sklearn.model_selection import train_test_split
@@ -95,3 +102,10 @@ class Splitting:
     @property
     def _state(self) -> int:
         return self.seed % 2**32  # all that scikit-learn takes
+
+
+def _first_copies(vectors: Array) -> Array:
+    """For each row, the first row that equals it."""
+    firsts: dict[bytes, int] = {}
+    digests = (xxhash.xxh3_128_digest(vector.tobytes()) for vector in vectors)
+    return np.array([firsts.setdefault(digest, row) for row, digest in enumerate(digests)])

@@ -36,14 +36,14 @@ def as_list(name: str, values: Any) -> list[Any]:
 
 
 def plan_searches(
-    axes: Mapping[str, list[Any]], shared: Mapping[str, Any], suggested: Mapping[str, Any], most_k: int, explore: bool
+    axes: Mapping[str, list[Any]], shared: Mapping[str, Any], suggested: Mapping[str, Any], explore: bool
 ) -> list[Search]:
     """Check the grid, and fill in the axes that are empty.
 
     `shared` holds the vote's other options, and `suggested` the features' defaults. An empty `metric` or `weights` gets
     every value that makes sense if `explore` is set, and otherwise an index's default.
     """
-    ks = _usable_ks(axes["k"], most_k)
+    ks = sorted(Settings(k=k).k for k in axes["k"] or _USUAL_KS)
     if axes["metric"]:
         metrics = axes["metric"]
     elif axes["weights"] == ["softmax"]:
@@ -69,11 +69,12 @@ def plan_searches(
     return searches
 
 
-def _usable_ks(given: list[Any], most: int) -> list[int]:
-    ks = sorted(Settings(k=k).k for k in given or _USUAL_KS)
+def within(searches: list[Search], most: int, own_ks: bool) -> list[Search]:
+    """The searches without each k above `most`, which is worth a word if the ks are the user's own."""
+    ks = sorted({settings.k for settings in searches[0].votes})
     if ks[0] > most:
         raise InvalidInputError(f"k is {ks[0]:,} or more, and a fold has only {most:,} references. Give a smaller k.")
-    if given and ks[-1] > most:
+    if own_ks and ks[-1] > most:
         too_large = ", ".join(str(k) for k in ks if k > most)
         _log.warning("Leaving out k = %s: a fold has only %s references.", too_large, f"{most:,}")
-    return [k for k in ks if k <= most]
+    return [search._replace(votes=[settings for settings in search.votes if settings.k <= most]) for search in searches]

@@ -77,7 +77,7 @@ class FaissSearcher(Searcher):
         """Add the references that the trained `index` does not hold yet."""
         fresh = references.values[index.ntotal :]
         with faiss_threads(threads), step("Adding references", len(fresh)) as advance:
-            for part in chunks(*fresh.shape, _BATCH_VALUES):
+            for part in chunks(len(fresh), space.width, _BATCH_VALUES):
                 index.add(faiss_points(space, fresh[part]))
                 advance(len(fresh[part]))
         return cls(space, references, index)

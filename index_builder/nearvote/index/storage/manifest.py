@@ -64,7 +64,9 @@ def read_manifest(folder: Path) -> Manifest:
         try:
             text = path.read_bytes()
         except (FileNotFoundError, NotADirectoryError) as error:
-            why = f"it holds no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+            why = "it is a file, and an index is a folder" if folder.is_file() else "there is no such folder"
+            if folder.is_dir():
+                why = f"it holds no {MANIFEST}. `nearvote build DATA --out FOLDER` makes an index"
             raise NotFoundError(f"There is no index at {folder}: {why}.") from error
     try:
         content = json.loads(text)
