@@ -1,5 +1,6 @@
 """`nearvote serve`."""
 
+import gc
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,6 +69,7 @@ def serve(
 
     options = server.ServerOptions(token=token, **serving.given())
     server.log_as_json()
+    gc.set_threshold(700)  # unlike in a short command: a refused request stays in memory until it is collected
     server.serve(folders, options, lambda ready: print(f"Serving {', '.join(folders)} on {ready.address}", flush=True))
 
 
