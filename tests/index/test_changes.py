@@ -114,6 +114,22 @@ def test_added_rows_get_the_stored_normalisation(kind):
     np.testing.assert_allclose(found.distances, distances)
 
 
+def test_an_ivf_with_more_cells_than_references_is_saved(tmp_path):
+    rows = np.random.default_rng(0).random((300, 64), np.float32)
+    index = Index.build(rows, np.arange(300) % 3, kind="ivf", nlist=300)
+    index.remove(np.arange(99))
+    index.save(tmp_path)
+    assert Index.open(tmp_path).search(rows[200], 1).ids.tolist() == [[200]]
+
+
+def test_a_fraction_added_among_divided_pixels_keeps_its_value():
+    index, between = Index.build(IMAGES / 255, LABELS), (IMAGES[:1] // 2 + 0.5) / 255
+    ids = index.add(between, ["cat"], names=["between"])
+    index.info()
+    assert index.search(between, 1).distances.tolist() == [[0]]
+    assert index.add(between, ["cat"], names=["between"]) == ids
+
+
 def test_a_class_comes_and_goes(index):
     ids = index.add(IMAGES[30:33], ["a much longer label"] * 3)
     assert index.classify(IMAGES[[31, 1]], 1).labels.tolist() == ["a much longer label", "dog"]

@@ -222,8 +222,8 @@ def test_build_tuned_stores_the_winner_and_extracts_features_once(tmp_path, monk
 @pytest.mark.parametrize("splitting", [{}, {"holdout": 0.5}, {"contiguous": True}])
 def test_no_image_is_labelled_by_its_own_copy(splitting):
     rng = np.random.default_rng(0)
-    images, labels = rng.integers(256, size=(200, 4, 4), dtype=np.uint8), rng.integers(10, size=200)
+    images, labels = rng.integers(256, size=(200, 16), dtype=np.uint8), rng.integers(10, size=200)
     once = tune(images, labels, k=1, metric="l2", weights="uniform", **splitting)
-    twice = tune(np.tile(images, (2, 1, 1)), np.tile(labels, 2), k=1, metric="l2", weights="uniform", **splitting)
+    twice = tune(np.tile(images, (2, 1)), np.tile(labels, 2), k=1, metric="l2", weights="uniform", **splitting)
     assert twice.best.fold_accuracy == once.best.fold_accuracy
     assert twice.best.mean < 0.2

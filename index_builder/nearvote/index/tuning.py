@@ -16,7 +16,7 @@ from nearvote.features import create_extractor
 from nearvote.index.building import assemble, count_of, plan_build
 from nearvote.index.catalog import Catalog
 from nearvote.index.index import Index
-from nearvote.index.intake import Intake, ingest
+from nearvote.index.intake import ingest
 from nearvote.index.options import BuildOptions, Options
 from nearvote.index.tuning_folds import Fold, Splitting
 from nearvote.index.tuning_grid import AXES, Search, as_list, plan_searches, within
@@ -126,8 +126,8 @@ def tune(
     trials: list[Trial] = []
     rounds: list[Fold] = []
     for name, extractor, searches in zip(names, extractors, plans, strict=True):
-        intake, vectors = ingest(batch, extractor, size, grayscale, threads)
-        rounds = rounds or _split(splitting, classes, intake, vectors)
+        vectors = ingest(batch, extractor, size, grayscale, threads)[1]
+        rounds = rounds or splitting.split(classes, vectors)
         trials += _cross_validate(vectors, classes, rounds, name, searches, bool(axes["k"]), threads)
     return _report(trials, rounds, plans[0], deskew)
 
@@ -147,16 +147,11 @@ def build_tuned(
     searches = plan_searches(axes, shared, extractor.defaults, explore=True)
 
     intake, vectors = ingest(batch, extractor, built.size, built.grayscale, threads)
-    rounds = _split(Splitting(), classes, intake, vectors)
+    rounds = Splitting().split(classes, vectors)
     trials = list(_cross_validate(vectors, classes, rounds, built.features, searches, bool(axes["k"]), threads))
     tuning = _report(trials, rounds, searches, built.deskew)
     winner = plan._replace(options=Options.parse(given | dict(tuning.build_options), extractor.defaults))
     return Index(assemble(winner, intake, vectors, threads), threads), tuning
-
-
-def _split(splitting: Splitting, classes: Array, intake: Intake, vectors: Array) -> list[Fold]:
-    """Equal plain vectors may be separate observations, as coarse measurements are. Equal images are copies."""
-    return splitting.split(classes, vectors if intake.scale else None)
 
 
 def _report(trials: list[Trial], rounds: list[Fold], searches: list[Search], deskew: bool) -> Tuning:

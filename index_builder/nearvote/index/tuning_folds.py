@@ -14,6 +14,7 @@ from nearvote.contract import Array, InvalidInputError, whole_number
 
 _log = logging.getLogger("nearvote")
 _FOLDS = 5
+_WIDE = 16  # equal vectors of so many values are copies; shorter ones can be equal by chance
 
 
 class Fold(NamedTuple):
@@ -48,12 +49,12 @@ class Splitting:
     def _rounds(self) -> int:
         return 1 if self.holdout else self.folds or _FOLDS
 
-    def split(self, classes: Array, vectors: Array | None) -> list[Fold]:
+    def split(self, classes: Array, vectors: Array) -> list[Fold]:
         """Divide the images whose classes are at these positions.
 
         Images with equal `vectors` stay together, or each would be labelled by its own copy and k=1 would win.
         """
-        originals = np.arange(len(classes)) if vectors is None else _first_copies(vectors)
+        originals = _first_copies(vectors) if vectors.shape[1] >= _WIDE else np.arange(len(classes))
         distinct = np.unique(originals)
         chosen = [self._held_out(classes[distinct], self.holdout)] if self.holdout else self._blocks(classes[distinct])
         parts = [np.flatnonzero(np.isin(originals, distinct[part])) for part in chosen]

@@ -44,9 +44,7 @@ class Amended:
 
     def folded(self, threads: int) -> Searcher:
         """One searcher of the same references."""
-        searcher = self.base
-        if self.extra:
-            searcher = searcher.added(self.extra.vectors(self.extra.ids), self.extra.ids, threads=threads)
+        searcher = self.base.joined(self.extra.references, threads) if self.extra else self.base
         return searcher.removed(self.gone, threads=threads) if len(self.gone) else searcher
 
     def search(

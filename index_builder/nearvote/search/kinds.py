@@ -64,17 +64,15 @@ def _flat(space: Space, references: References, threads: int) -> Searcher:
 
 
 def _faster(space: Space, references: References, threads: int) -> Searcher:
-    """The faster exact kind. Where the sieve's bounds prune little, the kinds race."""
+    """The faster exact kind. Where the sieve's bounds prune little, the two kinds race."""
     if Scan.suits(space, references):
         return Scan(space, references)
     plan = Sieve.plan(space, references, threads)
+    if plan.cost > _SURE * _FLAT_COST[space.metric]:
+        return _flat(space, references, threads)
+    sieve = Sieve.build(space, references, threads, plan)
     if _SURE * plan.cost < _FLAT_COST[space.metric]:
-        return Sieve.build(space, references, threads, plan)
-    rivals = [_flat(space, references, threads)]
-    if plan.cost < _SURE * _FLAT_COST[space.metric]:
-        rivals.append(Sieve.build(space, references, threads, plan))
-    if references.in_integers(space):
-        rivals.append(Scan(space, references))
+        return sieve
     queries = references.values[references.sample(_FLAT_BATCH[space.metric])]
 
     def seconds(searcher: Searcher) -> float:
@@ -84,4 +82,4 @@ def _faster(space: Space, references: References, threads: int) -> Searcher:
         return time.perf_counter() - start
 
     with step("Timing the exact kinds"):
-        return min(rivals, key=seconds) if len(rivals) > 1 else rivals[0]
+        return min(sieve, _flat(space, references, threads), key=seconds)

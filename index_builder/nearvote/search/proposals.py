@@ -132,8 +132,9 @@ class FaissSearcher(Searcher):
         return np.where(size < _FARTHEST, ceiling + 1e-30, np.inf)
 
     def _export(self) -> Stored:
-        # `faiss.serialize_index` copies the points three times. Room that is never written to costs no memory.
-        data, size = np.empty(2 * len(self) * (4 * self.space.width + 16) + 4096, np.uint8), 0
+        # `faiss.serialize_index` would copy the points three times. Each point and centre brings up to 16 bytes more.
+        points = len(self) + getattr(self.index, "nlist", 0)
+        data, size = np.empty(points * (4 * self.space.width + 16) + 4096, np.uint8), 0
 
         def write(piece: bytes) -> None:
             nonlocal size

@@ -1,4 +1,4 @@
-"""A sieve with no levels, for references so few, or so shapeless, that no bound would repay its cost."""
+"""A sieve with no levels, for references so few that no bound would repay its cost."""
 
 from typing import Self
 

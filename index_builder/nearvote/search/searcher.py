@@ -66,12 +66,15 @@ class Searcher(ABC):
     def vectors(self, ids: Array) -> Array:
         """The references with these ids, as they were given."""
         values: Array = self.references.values[self.references.rows_of(ids)]
-        return values if self.space.divisor == 1 else values / self.space.divisor
+        return values if self.space.divisor == 1 else np.divide(values, self.space.divisor, dtype=np.float64)
 
     def added(self, vectors: Array, ids: Array, *, threads: int = 1) -> "Searcher":
         """A copy that also holds these references, whose ids are above all present ones."""
-        references = self.references.joined(References.of(vectors, ids, self.space))
-        return self._changed(references, np.ones(len(self), bool), len(vectors), threads)
+        return self.joined(References.of(vectors, ids, self.space), threads)
+
+    def joined(self, more: References, threads: int) -> "Searcher":
+        """`added`, for references that are values already."""
+        return self._changed(self.references.joined(more), np.ones(len(self), bool), len(more.ids), threads)
 
     def removed(self, ids: Array, *, threads: int = 1) -> "Searcher":
         """A copy without these references."""
