@@ -14,6 +14,7 @@ from nearvote.search.kernels import simd
 
 BLOCK = 16
 TILE = 4
+_AHEAD = 2048  # bytes
 Offsets = tuple[int, int, int, int]
 
 # Coordinates in one step of a product. A sum waits several cycles for its last addition, so a step keeps as many sums
@@ -75,5 +76,7 @@ def subtract_one(table: Array, block: int, width: int, queries: Array, at: int) 
     sums = simd.splat(0, np.int64, BLOCK)
     for start in range(0, width, 8):
         values = simd.load(table, block + BLOCK * start, np.uint8, 128)
+        for line in (0, 64):  # this loop outruns the processor's own prefetching from memory
+            simd.prefetch(table, block + BLOCK * start + line + _AHEAD)
         sums += simd.sum_differences(values, simd.load_repeated(queries, at + start, np.int64, BLOCK, np.uint8, 128))
     return simd.convert(sums, np.int32)
