@@ -91,10 +91,11 @@ def test_a_mistake_gets_a_line_or_two_and_changes_nothing(nearvote, shop, line, 
 
 def test_ctrl_c_during_a_build_gives_one_line_and_no_index(tmp_path):
     script = f"""
-import sys, time
+import signal, sys, time
 from nearvote import cli, datasets
 from nearvote.search import Space
-Space.fit = lambda *_: print(flush=True) or time.sleep(60)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it ignored
+Space.fit = lambda *_: print(flush=True) or [time.sleep(0.01) for _ in range(6000)]
 sys.exit(cli.main(["build", str(datasets.SAMPLE), "--out", {str(tmp_path / "index")!r}]))
 """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
