@@ -13,6 +13,7 @@ from nearvote.contract import Array, Batch, InvalidInputError, Queries, as_batch
 from nearvote.features import Extractor, restore_extractor
 from nearvote.images import Recipe, Size, channels_last, conform, decode, decode_collection, recipe_for_array
 from nearvote.index.scale import Scale
+from nearvote.search import space
 
 _CHUNK_VALUES = 1 << 22
 
@@ -203,8 +204,7 @@ def ingest(
 
 def chunks(count: int, shape: tuple[int, ...]) -> Iterator[slice]:
     """Slices of `count` images of this shape, each of a few megabytes."""
-    rows = max(1, _CHUNK_VALUES // math.prod(shape))
-    return (slice(start, min(start + rows, count)) for start in range(0, count, rows))
+    return space.chunks(count, math.prod(shape), _CHUNK_VALUES)
 
 
 def _rows(images: Array) -> Array:

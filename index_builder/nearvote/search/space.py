@@ -19,7 +19,7 @@ _METRICS = {"l2": distance.L2, "l1": distance.L1, "cosine": distance.COSINE}
 def chunks(count: int, width: int, values: int = _CHUNK_VALUES) -> Iterator[slice]:
     """Slices over `count` vectors, by default small enough that a float copy of one stays in the cache."""
     size = max(1, values // max(width, 1))
-    return (slice(start, start + size) for start in range(0, count, size))
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 class Space:
