@@ -1,3 +1,4 @@
+import copy
 import itertools
 import math
 import pickle
@@ -76,8 +77,9 @@ def test_any_adds_and_removes_equal_brute_force(tmp_path_factory, kind, metric, 
         np.testing.assert_array_equal(found.labels, labels[found.ids])
         np.testing.assert_array_equal(index.ids, ids)
         np.testing.assert_array_equal(index.vectors_of(ids[::-1]), rows[ids[::-1]])
-    classes, sizes = np.unique(labels[ids], return_counts=True)
-    assert (index.info().classes, index.info().class_sizes) == (tuple(classes), tuple(sizes))
+        classes, sizes = np.unique(labels[ids], return_counts=True)
+        info = copy.copy(index).info()  # of a copy, since `info` folds in the changes that should pile up here
+        assert (info.classes, info.class_sizes) == (tuple(classes), tuple(sizes))
 
 
 @pytest.mark.parametrize("kind", ["flat", "ivf", "sieve"])
