@@ -14,6 +14,7 @@ from nearvote.contract import InvalidInputError
 from nearvote.datasets import load, load_sample
 from nearvote.features.gradients import Gradients
 from nearvote.index import Index, build_tuned, tune
+from nearvote.index.tuning_folds import Splitting
 from tests import oracle
 
 CIFAR_KS = [1, 3, 5, 8, 10, 12, 15, 20, 50, 100]
@@ -159,10 +160,20 @@ def test_classes_too_small_to_stratify_still_tune(caplog):
     np.testing.assert_allclose(trial.fold_accuracy, expected)
 
 
-def test_contiguous_folds_of_sorted_data_are_warned_of(caplog):
-    vectors, labels = blobs()
-    assert tune(vectors, np.sort(labels), k=1, folds=3, contiguous=True).best.mean == 0
-    assert "sorted by class" in caplog.text
+@pytest.mark.parametrize("copies", [1, 2], ids=["sorted", "two sorted parts"])
+def test_contiguous_folds_of_sorted_data_are_blocks_within_each_class(copies, caplog):
+    vectors, labels = blobs(100)
+    order = np.concatenate([part[np.argsort(labels[part])] for part in np.split(np.arange(100), copies)])
+    vectors, labels = vectors[order], labels[order]
+    trial = tune(vectors, labels, k=1, metric="l2", folds=4, contiguous=True).trials[0]
+    np.testing.assert_allclose(trial.fold_accuracy, scikit_learns_scores(trial, vectors, labels, StratifiedKFold(4)))
+    assert not caplog.text
+
+
+def test_a_contiguous_holdout_of_sorted_data_is_the_end_of_each_class():
+    labels = np.repeat([0, 1, 2], [8, 4, 12])
+    (fold,) = Splitting(holdout=0.25, contiguous=True).split(labels, np.arange(24)[:, None])
+    assert fold.scored.tolist() == [6, 7, 11, 21, 22, 23]
 
 
 def test_a_nan_is_named_by_its_row_in_the_whole_set():

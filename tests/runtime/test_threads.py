@@ -3,15 +3,17 @@ import os
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from nearvote.contract import InvalidInputError
-from nearvote.runtime import cpu_budget, native_threads, run_parts, thread_count
+from nearvote.runtime import cpu_budget, free_at_fork, native_threads, run_parts, thread_count
 
 PATIENCE = 30  # seconds; only a failing test waits them out
 
@@ -111,3 +113,34 @@ def test_native_libraries_are_held_and_then_released():
     with native_threads(1):
         assert set(counts().values()) == {1}
     assert counts() == before
+
+
+def test_overlapping_limits_give_the_host_its_own_back():
+    def counts():
+        return {found["num_threads"] for found in threadpool_info() if found.get("threading_layer") == "pthreads"}
+
+    if not counts():
+        pytest.skip("no BLAS has one limit for the whole process")
+    with ExitStack() as host:
+        with ThreadPoolExecutor(1) as earlier:  # threadpoolctl lets one living thread at a time set limits
+            host.callback(earlier.submit(threadpool_limits, 3).result().restore_original_limits)
+        first, second = native_threads(1), native_threads(2)
+        first.__enter__()
+        with ThreadPoolExecutor(1) as other:
+            other.submit(second.__enter__).result()
+            assert counts() == {1}
+            first.__exit__(None, None, None)
+            other.submit(second.__exit__, None, None, None).result()
+        assert counts() == {3}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forking beside threads is unsafe elsewhere")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_finds_a_lock_free():
+    lock = free_at_fork(threading.Lock())
+    lock.acquire()
+    threading.Timer(0.1, lock.release).start()
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(lock.locked()), daemon=True)
+    child.start()
+    child.join(PATIENCE)
+    assert child.exitcode == 0

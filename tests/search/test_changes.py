@@ -74,6 +74,13 @@ def test_fractions_can_join_pixels_that_were_divided_by_255(kind):
     assert_nearest(searcher.search(fresh, 5), true_distances(held, fresh, "l2", "none"), "l2")
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_only_pixels_are_rounded_to_multiples_of_a_255th(dtype):
+    fresh = np.resize(np.array([1000000.0625, 40000.5, -77777.25], dtype), CASE.queries[:1].shape)
+    searcher = build(CASE.references / 255, kind="flat").added(fresh, np.array([700]))
+    np.testing.assert_array_equal(searcher.vectors(np.array([700])), fresh)
+
+
 def test_impossible_changes_are_refused():
     searcher = build(CASE.references[:3], ids=np.array([2, 4, 6]))
     with pytest.raises(NotFoundError, match="id 5"):

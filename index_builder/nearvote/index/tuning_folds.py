@@ -69,15 +69,19 @@ class Splitting:
             orphans += int((np.bincount(classes[part], minlength=len(sizes)) == sizes)[classes[scored]].sum())
         if orphans:
             _log.warning(
-                "%s scored images have no reference of their class outside their own fold, so they count as wrong.%s",
+                "%s scored images have no reference of their class outside their own fold, so they count as wrong.",
                 f"{orphans:,}",
-                " If the data is sorted by class, leave out contiguous." if self.contiguous else "",
             )
         return folds
 
     def _blocks(self, classes: Array) -> list[Array]:
         if len(classes) < self._rounds:
             raise InvalidInputError(f"{self._rounds:,} folds need as many different images, not {len(classes):,}.")
+        if self.contiguous and _in_runs(classes):
+            # Dealing each class's rows to the folds in turn gives the blocks' sizes, and sorting the turns joins them.
+            order, turns = np.argsort(classes, kind="stable"), np.arange(len(classes)) % self._rounds
+            turns = turns[np.lexsort((turns, classes[order]))]
+            return [order[turns == turn] for turn in range(self._rounds)]
         if self.contiguous:
             return np.array_split(np.arange(len(classes)), self._rounds)
         from sklearn.model_selection import KFold, StratifiedKFold
@@ -92,6 +96,11 @@ class Splitting:
         count = max(1, math.ceil(round(share * len(rows), 6)))
         if count >= len(rows):
             raise InvalidInputError(f"holdout={share} of {len(rows):,} different images leaves no references.")
+        if self.contiguous and _in_runs(classes):
+            order = np.argsort(classes, kind="stable")
+            starts = np.cumsum(sizes) - sizes
+            through_class = (rows - starts[classes[order]]) / sizes[classes[order]]
+            return order[np.argsort(through_class, kind="stable")[-count:]]
         if self.contiguous:
             return rows[-count:]
         from sklearn.model_selection import train_test_split
@@ -103,6 +112,16 @@ class Splitting:
     @property
     def _state(self) -> int:
         return self.seed % 2**32  # all that scikit-learn takes
+
+
+def _in_runs(classes: Array) -> bool:
+    """Whether the rows are nearer to sorted by class than to shuffled, by how often the class changes.
+
+    A block of such rows would hold classes that the others lack, so blocks are cut within each class.
+    """
+    sizes = np.bincount(classes)
+    if_sorted, if_shuffled = np.count_nonzero(sizes) - 1, len(classes) - sizes @ sizes / len(classes)
+    return bool(2 * np.count_nonzero(np.diff(classes)) < if_sorted + if_shuffled)
 
 
 def _first_copies(vectors: Array) -> Array:

@@ -4,6 +4,6 @@
 """
 
 from nearvote.runtime.progress import Advance, reporting, step
-from nearvote.runtime.threads import cpu_budget, native_threads, run_parts, thread_count
+from nearvote.runtime.threads import cpu_budget, free_at_fork, native_threads, run_parts, thread_count
 
-__all__ = ["Advance", "cpu_budget", "native_threads", "reporting", "run_parts", "step", "thread_count"]
+__all__ = ["Advance", "cpu_budget", "free_at_fork", "native_threads", "reporting", "run_parts", "step", "thread_count"]

@@ -2,13 +2,15 @@
 
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager
+from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import cast
+from threading import Lock, RLock
 
 from nearvote.contract import whole_number
+
+_limiting = RLock()
 
 
 @cache
@@ -24,11 +26,30 @@ def thread_count(threads: int | None) -> int:
     return cpu_budget() if threads is None else whole_number("threads", threads)
 
 
-def native_threads(threads: int) -> AbstractContextManager[object]:
-    """Hold the loaded BLAS and OpenMP libraries to `threads`. Entering costs milliseconds: not for hot paths."""
+def free_at_fork(lock: Lock) -> Lock:
+    """Make a fork wait for this lock, or the child could find it held by a thread that it does not have.
+
+    For locks that last as long as the process, and whose holders wait for no other such lock.
+    """
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
+
+
+@contextmanager
+def native_threads(threads: int) -> Iterator[None]:
+    """Hold the loaded BLAS and OpenMP libraries to `threads`. Entering costs milliseconds: not for hot paths.
+
+    BLAS has one limit for the whole process. While another thread holds it, that thread's stands: a second holder
+    would take it for the host's own, and put it back last.
+    """
     from threadpoolctl import threadpool_limits
 
-    return cast(AbstractContextManager[object], threadpool_limits(threads))
+    with ExitStack() as held:
+        if _limiting.acquire(blocking=False):
+            held.callback(_limiting.release)
+            held.enter_context(threadpool_limits(threads))
+        yield
 
 
 @cache

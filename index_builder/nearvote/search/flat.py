@@ -1,12 +1,12 @@
 """The flat kind: FAISS's brute force, made exact."""
 
-from typing import Self
+from typing import Any, Self
 
 import faiss
 import numpy as np
 
 from nearvote.contract import Array
-from nearvote.search.proposals import FaissSearcher, faiss_metric
+from nearvote.search.proposals import FaissSearcher, faiss_metric, faiss_scan
 from nearvote.search.references import References
 from nearvote.search.results import Found
 from nearvote.search.searcher import scan_all
@@ -33,8 +33,18 @@ class Flat(FaissSearcher):
             return scan_all(self.space, self.references.values, queries, k, threads)
         return self._decide(queries, k, threads)
 
+    def _shortlist(self, points: Array, width: int, threads: int, parameters: Any) -> tuple[Array, Array]:
+        if threads == 1 or parameters is not None:
+            return super()._shortlist(points, width, threads, parameters)
+        return faiss_scan(self.space, self._points(), points, width, threads)
+
+    def _points(self) -> Array:
+        """A view of the points that FAISS holds."""
+        points: Array = faiss.rev_swig_ptr(self.index.get_xb(), len(self) * self.space.width)
+        return points.reshape(len(self), -1)
+
     def _updated(self, references: References, kept: Array, threads: int) -> Self:
-        points = faiss.rev_swig_ptr(self.index.get_xb(), len(self) * self.space.width).reshape(len(self), -1)
+        points = self._points()
         index = faiss.IndexFlat(self.space.width, faiss_metric(self.space))
         index.add(points if kept.all() else points[kept])
         return self.filled(self.space, references, index, threads)

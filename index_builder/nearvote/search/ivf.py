@@ -10,7 +10,7 @@ from nearvote.contract import Array, InvalidInputError
 from nearvote.runtime import step
 from nearvote.search.calibration import Evidence
 from nearvote.search.kernels.nearest import MISSING
-from nearvote.search.proposals import FaissSearcher, faiss_metric, faiss_points, faiss_threads
+from nearvote.search.proposals import FaissSearcher, faiss_build, faiss_metric, faiss_points, faiss_search
 from nearvote.search.references import References
 from nearvote.search.results import Found
 from nearvote.search.searcher import scan_all
@@ -35,8 +35,9 @@ class Ivf(FaissSearcher):
         metric = faiss_metric(space)
         index = faiss.IndexIVFFlat(faiss.IndexFlat(space.width, metric), space.width, int(nlist), metric)
         index.cp.min_points_per_centroid = 1  # or FAISS prints advice to standard error
-        with faiss_threads(threads), step("Training cells"):
-            index.train(faiss_points(space, references.values[references.sample(_TRAINING_PER_CELL * nlist)]))
+        with step("Training cells"):
+            sample = references.values[references.sample(_TRAINING_PER_CELL * nlist)]
+            faiss_build(index.train, faiss_points(space, sample), threads)
         return cls.filled(space, references, index, threads)
 
     def _probing(self, nprobe: int) -> Array | None:
@@ -62,8 +63,7 @@ class Ivf(FaissSearcher):
         return Sieve.build(self.space, self.references, threads)._others(queries, k, threads)
 
     def _evidence(self, queries: Array, rows: Array, distances: Array, threads: int) -> Evidence:
-        with faiss_threads(threads):
-            _, order = self.index.quantizer.search(faiss_points(self.space, queries), self.index.nlist)
+        _, order = faiss_search(self.index.quantizer, faiss_points(self.space, queries), self.index.nlist, threads)
         probes = np.take_along_axis(np.argsort(order, axis=1), self._cells()[rows], axis=1) + 1
         return Evidence(lambda k: probes[:, :k, None])
 

@@ -1,6 +1,7 @@
 """FAISS proposes, the key decides: what the flat and IVF kinds share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ import faiss
 import numpy as np
 
 from nearvote.contract import Array
-from nearvote.runtime import step
+from nearvote.runtime import run_parts, step
 from nearvote.search.kernels import raw
 from nearvote.search.kernels.nearest import rerank
 from nearvote.search.references import References
@@ -23,14 +24,61 @@ _BATCH_VALUES = 1 << 22  # given to FAISS at a time
 
 
 @contextmanager
-def faiss_threads(threads: int) -> Iterator[None]:
-    """Set FAISS's thread count for this thread's calls."""
+def _openmp_threads(threads: int) -> Iterator[None]:
+    """Set FAISS's thread count for this thread's calls.
+
+    A thread that lets FAISS use more than one keeps that team of OpenMP threads for life. So each caller would add a
+    team, and its forked child would wait for ever for one that is gone. Only `faiss_build` asks for more than one.
+    """
     before = faiss.omp_get_max_threads()
     faiss.omp_set_num_threads(threads)
     try:
         yield
     finally:
         faiss.omp_set_num_threads(before)
+
+
+def faiss_build(work: Callable[[Array], object], points: Array, threads: int) -> None:
+    """Train on or add points, which FAISS must divide up itself: on a thread that ends, and takes its team along."""
+
+    def run() -> None:
+        with _openmp_threads(threads):
+            work(points)
+
+    with ThreadPoolExecutor(1, "nearvote-faiss") as apart:
+        apart.submit(run).result()
+
+
+def faiss_search(index: Any, points: Array, k: int, threads: int, parameters: Any = None) -> tuple[Array, Array]:
+    """FAISS's scores and labels, each (n, k), with the queries divided among the pool's threads."""
+    scores, labels = np.empty((len(points), k), np.float32), np.empty((len(points), k), np.int64)
+
+    def work(part: slice) -> None:
+        with _openmp_threads(1):
+            index.search(points[part], k, params=parameters, D=scores[part], I=labels[part])
+
+    run_parts(work, len(points), max(1, -(-len(points) // threads)), threads)
+    return scores, labels
+
+
+def faiss_scan(space: Space, held: Array, points: Array, k: int, threads: int) -> tuple[Array, Array]:
+    """`faiss_search` of a flat index's points, which divides those instead.
+
+    A share of the queries could be too small for FAISS's matrix product, which is several times as fast as its loop.
+    """
+    size = -(-len(held) // threads)
+    shape = -(-len(held) // size), len(points), k
+    scores, labels = np.empty(shape, np.float32), np.empty(shape, np.int64)
+
+    def work(part: slice) -> None:
+        with _openmp_threads(1):
+            scores[part.start // size], rows = faiss.knn(points, held[part], k, faiss_metric(space))
+        labels[part.start // size] = np.where(rows < 0, rows, rows + part.start)
+
+    run_parts(work, len(held), size, threads)
+    with _openmp_threads(1):
+        merged: tuple[Array, Array] = faiss.merge_knn_results(scores, labels)
+    return merged
 
 
 def faiss_metric(space: Space) -> Any:
@@ -51,16 +99,15 @@ def faiss_points(space: Space, values: Array) -> Array:
 
 def k_means(points: Array, count: int, iterations: int, threads: int) -> Array:
     """The centres of `count` clusters."""
-    with faiss_threads(threads):
-        clustering = faiss.Kmeans(points.shape[1], count, niter=iterations, min_points_per_centroid=1)
-        clustering.train(points)
+    clustering = faiss.Kmeans(points.shape[1], count, niter=iterations, min_points_per_centroid=1)
+    faiss_build(clustering.train, points, threads)
     centres: Array = clustering.centroids
     return centres
 
 
 def pairwise(space: Space, few: Array, points: Array) -> Array:
-    """FAISS's scores between points. On one thread: more would wait for NumPy's, which spin after each product."""
-    with faiss_threads(1):
+    """FAISS's scores between points."""
+    with _openmp_threads(1):
         scores: Array = faiss.pairwise_distances(few, points, faiss_metric(space))
     return scores
 
@@ -76,9 +123,9 @@ class FaissSearcher(Searcher):
     def filled(cls, space: Space, references: References, index: Any, threads: int) -> Self:
         """Add the references that the trained `index` does not hold yet."""
         fresh = references.values[index.ntotal :]
-        with faiss_threads(threads), step("Adding references", len(fresh)) as advance:
+        with step("Adding references", len(fresh)) as advance:
             for part in chunks(len(fresh), space.width, _BATCH_VALUES):
-                index.add(faiss_points(space, fresh[part]))
+                faiss_build(index.add, faiss_points(space, fresh[part]), threads)
                 advance(len(fresh[part]))
         return cls(space, references, index)
 
@@ -105,8 +152,8 @@ class FaissSearcher(Searcher):
     def _propose(self, queries: Array, k: int, width: int, threads: int, parameters: Any) -> tuple[Found, Array]:
         """Re-rank `width` proposals. Also say for which queries no reference left unproposed can be among the k."""
         points = faiss_points(self.space, queries)
-        with faiss_threads(min(threads, len(queries))):  # a lone query is slower on two threads than on one
-            scores, proposed = self.index.search(points, width, params=parameters)
+        # A lone query is slower on two threads than on one.
+        scores, proposed = self._shortlist(points, width, min(threads, len(queries)), parameters)
         key, references = self.space.key, raw(self.references.values)
 
         def work(part: Array, rows: Array, distances: Array) -> None:
@@ -115,6 +162,10 @@ class FaissSearcher(Searcher):
         nearest = fill(work, np.arange(len(queries)), k, threads)
         # Where FAISS ran out of references, the last score is the largest float32, which passes any usable ceiling.
         return nearest, scores[:, -1] > self._ceiling(points, nearest.distances[:, -1])
+
+    def _shortlist(self, points: Array, width: int, threads: int, parameters: Any) -> tuple[Array, Array]:
+        """FAISS's best `width` scores for each point, and their rows."""
+        return faiss_search(self.index, points, width, threads, parameters)
 
     def _ceiling(self, points: Array, kth: Array) -> Array:
         """The highest score that FAISS can give a reference within `kth` of the query.

@@ -8,11 +8,12 @@ from nearvote.runtime.jit import inlined, kernel
 
 @inlined
 def _undivided(value: float, divisor: float) -> float:
-    """`value * divisor`, as the whole number that it came from if only the division's rounding separates the two."""
+    """`value * divisor`, as the pixel that it came from if only the division's rounding separates the two."""
     product = value * divisor
     whole = np.rint(product)
     tolerance = 2.0**-23 if np.float32(value) == value else 2.0**-52
-    return float(whole) if (divisor != 1) & (abs(product - whole) <= tolerance * whole) else product
+    is_pixel = (divisor != 1) & (whole <= 255) & (abs(product - whole) <= tolerance * whole)
+    return float(whole) if is_pixel else product
 
 
 @kernel

@@ -1,7 +1,6 @@
 """The sieve as a searcher."""
 
 from functools import cached_property
-from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -44,7 +43,6 @@ class Sieve(Searcher):
     @classmethod
     def plan(cls, space: Space, references: References, threads: int) -> Plan:
         """The first step of a build."""
-        import_module("faiss")  # a thread limit reaches only the libraries that are loaded
         with step("Learning bounds"), native_threads(threads):
             return make_plan(space, references, threads)
 
