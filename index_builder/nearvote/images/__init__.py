@@ -10,12 +10,14 @@ from nearvote.images.decoding import (
     decode_collection,
     unreadable,
 )
+from nearvote.images.formats import SUFFIXES
 from nearvote.images.layout import channels_last
 from nearvote.images.limits import MAX_PIXELS
 from nearvote.images.recipe import Recipe, Size, recipe_for, recipe_for_array
 
 __all__ = [
     "MAX_PIXELS",
+    "SUFFIXES",
     "Chunks",
     "Decoded",
     "Recipe",
