@@ -1,15 +1,18 @@
+import asyncio
 import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
-from nearvote.client import Client, Tls
+from nearvote.client import AsyncClient, Client, Tls, retries
 from nearvote.contract import DeadlineError, InvalidInputError, NearvoteError, NotFoundError, UnavailableError
 from nearvote.server import running
-from tests.server.support import LABELS, REFERENCES, GatedIndex, metric, wait_for
+from tests.server.support import LABELS, REFERENCES, GatedIndex, metric, small_index, wait_for
 
 
 def test_importing_it_loads_no_engine():
@@ -58,6 +61,105 @@ def test_a_refusal_is_retried(connect, count):
             assert (connect(server.address).classify(REFERENCES[:count], 1).labels == LABELS[:count]).all()
             for wait in waits:
                 wait.result()
+
+
+def refusing(monkeypatch, seconds):
+    """Make servers drain for this long, as if a slow call were in progress."""
+
+    async def drain(service, _):
+        service.is_draining = True
+        await asyncio.sleep(seconds)
+
+    monkeypatch.setattr("nearvote.server.lifecycle._drain", drain)
+
+
+def test_calls_that_start_while_the_server_drains_end_when_it_exits(monkeypatch):
+    async def awaited(address):
+        async with AsyncClient(address, timeout=3) as client:
+            await client.search(REFERENCES)
+
+    def call(number, address):
+        time.sleep(0.05 + 0.02 * number)
+        with suppress(UnavailableError, DeadlineError):
+            if number == 5:  # one loop is enough: gRPC wakes every loop for each event
+                return asyncio.run(awaited(address))
+            with Client(address, timeout=3) as client:
+                return client.search(REFERENCES)
+
+    refusing(monkeypatch, 0.3)
+    with running({"digits": small_index()}) as server:
+        callers = [threading.Thread(target=call, args=(number, server.address), daemon=True) for number in range(12)]
+        for caller in callers:
+            caller.start()
+    wait_for(lambda: not any(caller.is_alive() for caller in callers))
+
+
+class Refusing(GatedIndex):
+    """Is unavailable at the calls whose numbers are in `refused`."""
+
+    @classmethod
+    def at(cls, refused):
+        def holds(_):
+            if len(index.batches) in refused:
+                raise UnavailableError("Not now.")
+
+        index = cls.create(holds)
+        return index
+
+
+def paced(client, batches):
+    """Either client's stream of batches that take their time."""
+
+    async def awaited():
+        while (batch := await asyncio.to_thread(next, batches, None)) is not None:
+            yield batch
+
+    return client.classify_stream(batches if isinstance(client, Client) else awaited(), 1)
+
+
+def test_a_retried_stream_sends_every_batch_once_and_waits_for_no_more(connect):
+    answered = threading.Event()
+
+    def batches():
+        yield REFERENCES[:2]
+        assert answered.wait(30)  # as a camera might: the failed attempts are all still waiting for this
+        yield from (REFERENCES[2:5], REFERENCES[5:6])
+
+    with running({"shy": Refusing.at({1, 2})}) as server:
+        found = []
+        for votes in paced(connect(server.address), batches()):
+            answered.set()
+            found.append(votes.neighbors.ids[:, 0].tolist())
+    assert found == [[0, 1], [2, 3, 4], [5]]
+
+
+def test_a_stream_that_has_had_a_reply_is_not_retried(connect):
+    answered = threading.Event()
+
+    def batches():
+        yield REFERENCES[:2]
+        assert answered.wait(30)
+        yield REFERENCES[2:5]
+
+    with running({"shy": Refusing.at({2})}) as server:
+        stream = paced(connect(server.address), batches())
+        next(stream)
+        answered.set()
+        with pytest.raises(UnavailableError, match="at present"):
+            next(stream)
+
+
+@pytest.mark.parametrize(("failures_before", "attempts"), [(0, 5), (60, 1)])
+def test_five_attempts_unless_most_calls_fail(connect, monkeypatch, failures_before, attempts):
+    monkeypatch.setattr("nearvote.client.retries._PAUSES", [pause / 100 for pause in retries._PAUSES])
+    index = Refusing.at(range(999))
+    with running({"shy": index}) as server:
+        client = connect(server.address)
+        for _ in range(failures_before + 1):
+            index.batches.clear()
+            with pytest.raises(UnavailableError, match="at present"):
+                client.classify(REFERENCES[0])
+    assert len(index.batches) == attempts
 
 
 def test_threads_share_a_client(server):

@@ -1,15 +1,15 @@
 """The client for asyncio."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, Self, Unpack
 
 import grpc
 
 from nearvote.client.base import BaseClient
 from nearvote.client.exchanges import Classifying, Exchange, Result, Searching
+from nearvote.client.retries import Outbox
 from nearvote.contract import IndexInfo, Neighbors, Queries, SearchOptions, VoteOptions, Votes, as_batch, wire
 from nearvote.v1 import classifier_pb2 as pb
 
@@ -36,7 +36,8 @@ class AsyncClient(BaseClient):
         """
         self._check_stream(batches)
         exchange = Classifying(self.index, self._memory, k, options)
-        async for votes in self._stream(exchange, batches, await self._describe(self.index), self.timeout):
+        whole = self._attempts(self.timeout)
+        async for votes in self._stream(exchange, batches, await self._describe(self.index), whole.seconds_left):
             yield votes
 
     async def info(self) -> IndexInfo:
@@ -60,10 +61,7 @@ class AsyncClient(BaseClient):
 
     async def _describe(self, index: str | None) -> pb.DescribeResponse:
         request = pb.DescribeRequest(index=index)
-        try:
-            description: pb.DescribeResponse = await self._call("Describe", request, self._seconds())
-        except grpc.RpcError as failure:
-            raise self._error(failure) from None
+        description: pb.DescribeResponse = await self._unary("Describe", request, self._seconds())
         return description
 
     async def _ask(self, exchange: Exchange[Result], queries: Queries) -> Result:
@@ -71,15 +69,23 @@ class AsyncClient(BaseClient):
         seconds = self._seconds(batch)
         request = await asyncio.to_thread(exchange.whole, batch) if isinstance(batch, list) else exchange.whole(batch)
         if request is None:
-            deadline = time.monotonic() + seconds
+            whole = self._attempts(seconds)
             description = await self._describe(self.index)
-            (result,) = [one async for one in self._stream(exchange, [batch], description, deadline - time.monotonic())]
-            return result
-        try:
-            (result,) = exchange.receive(await self._call(exchange.method, request, seconds, exchange.picture_bytes))
-        except grpc.RpcError as failure:
-            raise self._error(failure, exchange) from None
+            (result,) = [one async for one in self._stream(exchange, [batch], description, whole.seconds_left)]
+        else:
+            (result,) = exchange.receive(await self._unary(exchange.method, request, seconds, exchange))
         return result
+
+    async def _unary(self, method: str, request: Any, seconds: float, exchange: Exchange[Any] | None = None) -> Any:
+        attempts, size = self._attempts(seconds), exchange.picture_bytes if exchange else 0
+        while True:
+            try:
+                reply = await self._call(method, request, attempts.seconds_left, size)
+            except grpc.RpcError as failure:
+                await asyncio.sleep(self._pause(failure, attempts, exchange))
+            else:
+                self._throttle.succeeded()
+                return reply
 
     async def _stream(
         self,
@@ -95,35 +101,67 @@ class AsyncClient(BaseClient):
                 while part := await asyncio.to_thread(next, parts, None) if reads_files else next(parts, None):
                     yield part
 
-        call = self._call(f"{exchange.method}Stream", None, seconds)
-        sending = asyncio.create_task(_send(call, requests()))
-        try:
-            async for reply in call:
-                for result in exchange.receive(reply):
-                    yield result
-            if mishap := await sending:
-                raise mishap
-        except grpc.RpcError as failure:
-            raise self._error(failure, exchange) from None
-        finally:
-            sending.cancel()
-            call.cancel()
+        attempts, source = self._attempts(seconds), _Source(requests())
+        with closing(source):
+            while True:
+                call = self._call(f"{exchange.method}Stream", None, attempts.seconds_left)
+                sending = asyncio.create_task(source.send(call))
+                try:
+                    async for reply in call:
+                        source.outbox.commit()
+                        for result in exchange.receive(reply):
+                            yield result
+                    break
+                except grpc.RpcError as failure:
+                    pause = self._pause(failure, attempts, exchange, source.outbox)
+                finally:
+                    sending.cancel()
+                    call.cancel()
+                await asyncio.sleep(pause)
+        self._throttle.succeeded()
+        if source.mishap:
+            raise source.mishap
 
 
-async def _send(call: Any, requests: AsyncIterator[wire.Request]) -> Exception | None:
-    """Write the requests until they end or fail. The error is returned, to be raised after the replies before it."""
-    try:
-        await call.wait_for_connection()
-        async for request in requests:
-            # Not `call.write`: when that meets a call that the server has just ended, it replaces the server's
-            # status with INTERNAL, and the caller never learns the cause.
-            await call._cython_call.send_serialized_message(request.SerializeToString())
-    except Exception as error:
-        return error
-    finally:
-        with suppress(grpc.aio.InternalError):
+class _Source:
+    """Makes a stream's requests once, for all attempts. An error in that is raised after the replies before it."""
+
+    def __init__(self, requests: AsyncIterator[wire.Request]) -> None:
+        self.outbox, self._requests = Outbox(), requests
+        self.mishap: Exception | None = None
+        self._reading: asyncio.Task[bool] | None = None
+
+    async def send(self, call: Any) -> None:
+        """Write one attempt's requests."""
+        with suppress(grpc.RpcError, grpc.aio.InternalError):  # the call has ended, and its replies say why
+            await call.wait_for_connection()
+            while self.outbox.unsent or await self._more():
+                # Not `call.write`: when that meets a call that the server has just ended, it replaces the server's
+                # status with INTERNAL, and the caller never learns the cause.
+                await call._cython_call.send_serialized_message(self.outbox.unsent.popleft().SerializeToString())
             await call.done_writing()
-    return None
+
+    def close(self) -> None:
+        if self._reading:
+            self._reading.cancel()
+
+    async def _more(self) -> bool:
+        if not self._reading or self._reading.done():
+            if not self.outbox.can_rewind:
+                return await self._read()
+            # In a task of its own, since cancelling a failed attempt's sender would end the caller's iterator too.
+            self._reading = asyncio.create_task(self._read())
+        return await asyncio.shield(self._reading)
+
+    async def _read(self) -> bool:
+        try:
+            self.outbox.add(await anext(self._requests))
+        except StopAsyncIteration:
+            return False
+        except Exception as error:
+            self.mishap = error
+            return False
+        return True
 
 
 async def _each(batches: Iterable[Queries]) -> AsyncIterator[Queries]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nearvote.client.channels import Tls, open_channel
 from nearvote.client.exchanges import Classes, Exchange, Memory
+from nearvote.client.retries import Attempts, Outbox, Throttle
 from nearvote.contract import Batch, IndexInfo, InvalidInputError, NearvoteError, wire
 from nearvote.v1 import classifier_pb2 as pb
 from nearvote.v1.classifier_pb2_grpc import ClassifierStub
@@ -43,6 +44,7 @@ class BaseClient:
         self._channel = open_channel(self._grpc, address, tls, has_token=token is not None)
         self._stub: Any = ClassifierStub(self._channel)
         self._memory = Memory(Classes("", np.empty(0)))
+        self._throttle = Throttle()
         self._closed = False
 
     def _call(self, method: str, request: Any, seconds: float | None, size: int = 0) -> Any:
@@ -51,6 +53,9 @@ class BaseClient:
             raise NearvoteError("The client is closed.")
         metadata = (*self._metadata, (wire.SIZE_HEADER, str(size))) if size > _ANNOUNCED_BYTES else self._metadata
         return getattr(self._stub, method)(request, timeout=seconds, metadata=metadata)
+
+    def _attempts(self, seconds: float | None) -> Attempts:
+        return Attempts(self._throttle, seconds)
 
     def _seconds(self, batch: "Batch | None" = None) -> float:
         count = 0 if batch is None or getattr(batch, "ndim", 1) == 0 else len(batch)
@@ -61,9 +66,15 @@ class BaseClient:
         if isinstance(batches, str | bytes | PathLike):
             raise InvalidInputError("A stream takes a list or an iterator of images. For one image, use classify.")
 
-    def _error(self, failure: Exception, exchange: Exchange[Any] | None = None) -> NearvoteError:
-        error = wire.decode_error(failure, self.address)
-        return exchange.explained(error) if exchange else error
+    def _pause(
+        self, failure: Exception, attempts: Attempts, exchange: Exchange[Any] | None, outbox: Outbox | None = None
+    ) -> float:
+        """The seconds to wait before trying a failed call again. Raises the caller's error if the failure is final."""
+        pause = attempts.pause_after(failure)
+        if pause is None or (outbox and not outbox.rewind()):
+            error = wire.decode_error(failure, self.address)
+            raise (exchange.explained(error) if exchange else error) from None
+        return pause
 
     @staticmethod
     def _by_name(description: pb.DescribeResponse) -> dict[str, IndexInfo]:

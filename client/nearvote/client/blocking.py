@@ -1,13 +1,16 @@
 """The client for ordinary code."""
 
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Self, Unpack
+from threading import Lock
+from typing import Any, Self, Unpack
 
 import grpc
 
 from nearvote.client.base import BaseClient
 from nearvote.client.exchanges import Classifying, Exchange, Result, Searching
+from nearvote.client.retries import Outbox
 from nearvote.contract import IndexInfo, Neighbors, Queries, SearchOptions, VoteOptions, Votes, as_batch, wire
 from nearvote.v1 import classifier_pb2 as pb
 
@@ -34,7 +37,8 @@ class Client(BaseClient):
         """
         self._check_stream(batches)
         exchange = Classifying(self.index, self._memory, k, options)
-        return self._stream(exchange, batches, self._describe(self.index), self.timeout)
+        whole = self._attempts(self.timeout)
+        return self._stream(exchange, batches, self._describe(self.index), whole.seconds_left)
 
     def info(self) -> IndexInfo:
         """Describe the index."""
@@ -56,25 +60,29 @@ class Client(BaseClient):
         self.close()
 
     def _describe(self, index: str | None) -> pb.DescribeResponse:
-        try:
-            description: pb.DescribeResponse = self._call("Describe", pb.DescribeRequest(index=index), self._seconds())
-        except grpc.RpcError as failure:
-            raise self._error(failure) from None
+        description: pb.DescribeResponse = self._unary("Describe", pb.DescribeRequest(index=index), self._seconds())
         return description
 
     def _ask(self, exchange: Exchange[Result], queries: Queries) -> Result:
         batch = as_batch(queries)
         seconds = self._seconds(batch)
         if (request := exchange.whole(batch)) is None:
-            deadline = time.monotonic() + seconds
-            description = self._describe(self.index)
-            (result,) = self._stream(exchange, [batch], description, deadline - time.monotonic())
-            return result
-        try:
-            (result,) = exchange.receive(self._call(exchange.method, request, seconds, exchange.picture_bytes))
-        except grpc.RpcError as failure:
-            raise self._error(failure, exchange) from None
+            whole = self._attempts(seconds)
+            (result,) = self._stream(exchange, [batch], self._describe(self.index), whole.seconds_left)
+        else:
+            (result,) = exchange.receive(self._unary(exchange.method, request, seconds, exchange))
         return result
+
+    def _unary(self, method: str, request: Any, seconds: float, exchange: Exchange[Any] | None = None) -> Any:
+        attempts = self._attempts(seconds)
+        while True:
+            try:
+                reply = self._call(method, request, attempts.seconds_left, exchange.picture_bytes if exchange else 0)
+            except grpc.RpcError as failure:
+                time.sleep(self._pause(failure, attempts, exchange))
+            else:
+                self._throttle.succeeded()
+                return reply
 
     def _stream(
         self,
@@ -83,22 +91,47 @@ class Client(BaseClient):
         description: pb.DescribeResponse,
         seconds: float | None,
     ) -> Iterator[Result]:
-        mishaps: list[Exception] = []
-
-        def requests() -> Iterator[wire.Request]:
+        attempts = self._attempts(seconds)
+        source = _Source(part for queries in batches for part in exchange.split(as_batch(queries), description))
+        while True:
+            call = self._call(f"{exchange.method}Stream", source.requests(source.outbox.unsent), attempts.seconds_left)
             try:
-                for queries in batches:
-                    yield from exchange.split(as_batch(queries), description)
-            except Exception as error:  # gRPC would log it and cancel the call; the caller should get it
-                mishaps.append(error)
+                for reply in call:
+                    source.outbox.commit()
+                    yield from exchange.receive(reply)
+                break
+            except grpc.RpcError as failure:
+                time.sleep(self._pause(failure, attempts, exchange, source.outbox))
+            finally:
+                call.cancel()
+        self._throttle.succeeded()
+        if source.mishap:
+            raise source.mishap
 
-        call = self._call(f"{exchange.method}Stream", requests(), seconds)
+
+class _Source:
+    """Makes a stream's requests once, for all attempts. gRPC reads them on a new thread for each."""
+
+    def __init__(self, requests: Iterator[wire.Request]) -> None:
+        self.outbox, self._requests, self._reading = Outbox(), requests, Lock()
+        self.mishap: Exception | None = None
+
+    def requests(self, unsent: deque[wire.Request]) -> Iterator[wire.Request]:
+        """One attempt's requests."""
+        while unsent is self.outbox.unsent:
+            if unsent:
+                yield unsent.popleft()
+                continue
+            with self._reading:
+                if not unsent and unsent is self.outbox.unsent and not self._read():
+                    return
+
+    def _read(self) -> bool:
         try:
-            for reply in call:
-                yield from exchange.receive(reply)
-        except grpc.RpcError as failure:
-            raise self._error(failure, exchange) from None
-        finally:
-            call.cancel()
-        if mishaps:
-            raise mishaps[0]
+            self.outbox.add(next(self._requests))
+        except StopIteration:
+            return False
+        except Exception as error:  # gRPC would log it and cancel the call; the caller should get it
+            self.mishap = error
+            return False
+        return True

@@ -1,6 +1,5 @@
-"""Opening a channel: credentials, retries and reconnection."""
+"""Opening a channel: credentials and reconnection."""
 
-import json
 import re
 from dataclasses import dataclass
 from os import PathLike
@@ -8,29 +7,11 @@ from typing import Any
 
 import grpc
 
-from nearvote.contract import LIMITS, InvalidInputError, wire
-
-_SERVICE_CONFIG = {
-    "methodConfig": [
-        {
-            "name": [{"service": wire.SERVICE}],
-            "retryPolicy": {
-                "retryableStatusCodes": ["UNAVAILABLE"],
-                "maxAttempts": 5,
-                "initialBackoff": "0.1s",
-                "backoffMultiplier": 2,
-                "maxBackoff": "1s",
-            },
-        }
-    ],
-    # After 50 failures, each retry must be earned by ten successes, so that retries don't feed an overload.
-    "retryThrottling": {"maxTokens": 100, "tokenRatio": 0.1},
-    "loadBalancingConfig": [{"round_robin": {}}],
-}
+from nearvote.contract import InvalidInputError, wire
 
 _OPTIONS = {
-    "grpc.service_config": json.dumps(_SERVICE_CONFIG),
-    "grpc.per_rpc_retry_buffer_size": LIMITS.message_bytes,  # or only small requests would be retried
+    "grpc.lb_policy_name": "round_robin",
+    "grpc.enable_retries": 0,  # `retries.py` says why
     "grpc.max_receive_message_length": -1,  # the request bounds the reply
     "grpc.enable_channelz": 0,  # bookkeeping on every call, which nothing reads
     # gRPC's own pause between attempts to connect grows to two minutes, and is shared with other channels.
