@@ -13,7 +13,10 @@ import numba
 import numpy as np
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
+
+from nearvote.runtime.threads import free_at_fork
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -54,11 +57,26 @@ def _digest(folder: Path) -> str:
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
-    """numba's own cache first imports the whole compiler, which is half of a short command's time."""
+    """A cache whose faults cost a compilation, and no more."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba's own method first imports the whole compiler, which is half of a short command's time.
         rtsys.initialize(context)
-        return self._load_overload(signature, context)
+        try:
+            return self._load_overload(signature, context)
+        except Exception:  # unpickling a damaged file can raise anything
+            self._forget()  # or saving would stumble over the same file
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except Exception:  # a full disk, or damage that could not be removed
+            self._forget()  # numba lists a file before writing it, and an older one of that name holds other code
+
+    def _forget(self) -> None:
+        with suppress(OSError):
+            Path(self._cache_file._index_path).unlink()
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
@@ -76,3 +94,4 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
 
 
 event.register("numba:compile", _CompileNotice())
+free_at_fork(global_compiler_lock._lock)  # held while a kernel compiles or loads
