@@ -57,6 +57,27 @@ def test_answers_match_scikit_learns(seed, k, metric, weights):
         np.testing.assert_allclose(ours.kneighbors(asked), theirs.kneighbors(asked), atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:divide by zero", "ignore:invalid value")
+def test_infinite_weights_vote_as_in_scikit_learn():
+    samples, labels = blobs()
+    samples = np.rint(samples[:, :2])  # many copies, with rival labels
+    queries = np.vstack([samples, samples[:10] + 0.123])
+    ours, theirs = both(samples, labels, n_neighbors=60, weights=lambda distances: 1 / distances)
+    np.testing.assert_array_equal(ours.predict(queries), theirs.predict(queries))
+    shares, expected = ours.predict_proba(queries), theirs.predict_proba(queries)
+    infinite = np.isnan(expected)  # scikit-learn divides infinity by itself
+    expected = np.where(infinite, 1 / np.maximum(infinite.sum(axis=1, keepdims=True), 1), expected)
+    np.testing.assert_allclose(shares, expected)
+
+
+def test_the_number_of_neighbours_may_be_left_to_each_call():
+    samples, labels = blobs()
+    ours, theirs = both(samples, labels, n_neighbors=None)
+    np.testing.assert_allclose(ours.kneighbors(samples, 3), theirs.kneighbors(samples, 3), atol=1e-7)
+    with pytest.raises(InvalidInputError, match="n_neighbors must be"):
+        ours.predict(samples)
+
+
 @pytest.mark.parametrize("mode", ["connectivity", "distance"])
 def test_the_graph_matches_scikit_learns(mode):
     ours, theirs = (model.kneighbors_graph(n_neighbors=3, mode=mode) for model in both(*blobs()))

@@ -29,7 +29,7 @@ class KNeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
 
     def __init__(
         self,
-        n_neighbors: int = 5,
+        n_neighbors: int | None = 5,
         *,
         weights: str | Callable[[Array], Array] | None = "uniform",
         algorithm: str = "auto",
@@ -50,7 +50,8 @@ class KNeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
 
     def fit(self, X: Any, y: Any) -> Self:
         """Index the samples `X`, (n, features), whose labels are `y`, (n,) or (n, outputs)."""
-        whole_number("n_neighbors", self.n_neighbors)
+        if self.n_neighbors is not None:  # None leaves it to each call of `kneighbors`
+            whole_number("n_neighbors", self.n_neighbors)
         whole_number("leaf_size", self.leaf_size)
         check_choices(self.weights, self.algorithm)
         effective_metric, metric = resolve_metric(self.metric, self.p, self.metric_params)
@@ -122,18 +123,28 @@ class KNeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         settings = Settings(k=rows.shape[1], weights="uniform" if uniform else "distance", ties="lowest")
         for classes, positions in self._outputs:
             sizes = np.ones(len(classes), np.int64)  # only balanced votes use them
-            yield classes, *vote(positions.take(rows), distances, sizes, settings, probabilities=probabilities)[:2]
+            voters = positions.take(rows)
+            winners, shares, _ = vote(voters, distances, sizes, settings, probabilities=probabilities)
+            if callable(self.weights):  # classes with an infinite weight tie, however many such votes each has
+                infinite = distances == 0
+                decided = np.flatnonzero(infinite.any(axis=1))
+                winners[decided] = np.where(infinite, voters, len(classes))[decided].min(axis=1)
+                if probabilities:
+                    tied = np.zeros((len(rows), len(classes)), bool)
+                    tied[np.nonzero(infinite)[0], voters[infinite]] = True
+                    shares[decided] = tied[decided] / tied[decided].sum(axis=1, keepdims=True)
+            yield classes, winners, shares
 
     def _per_output(self, values: list[Array]) -> Any:
         return values if self.outputs_2d_ else values[0]
 
 
 def _as_distances(weights: Array, shape: tuple[int, ...]) -> Array:
-    """The distances under which the vote's 1/d rule gives these weights, to within rounding."""
-    if weights.shape != shape or not ((weights >= 0) & (weights < np.inf)).all() or not weights.any(axis=1).all():
+    """The distances under which the vote's 1/d rule gives these weights, to within rounding. Infinity's is 0."""
+    if weights.shape != shape or not (weights >= 0).all() or not weights.any(axis=1).all():
         raise InvalidInputError(
-            f"The weights function must return finite weights from 0 in the distances' shape, {shape}, "
+            f"The weights function must return weights from 0 in the distances' shape, {shape}, "
             "and not only zeros for any sample."
         )
-    with np.errstate(divide="ignore", over="ignore"):
-        return np.asarray(weights.max(axis=1, keepdims=True) / weights)
+    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+        return np.where(weights == np.inf, 0, weights.max(axis=1, keepdims=True) / weights)
