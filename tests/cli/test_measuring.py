@@ -81,7 +81,9 @@ def test_audit_finds_what_was_planted_and_its_ids_feed_remove(nearvote, shop):
     assert all(name in out for name in ("Sneaker/misfiled.png", "Bag/001.png, Bag/copy.png", "Bag/004.png"))
     assert "data:image/png" in Path("page.html").read_text()
 
-    assert nearvote("audit shop --ids suspects --top 1").out == f"{found['suspects'][0]['id']}\n"
+    first = found["suspects"][0]
+    assert nearvote("audit shop --ids suspects --top 1 --min-score 0").out == f"{first['id']}\n"
+    assert "Left out 1 suspect" in nearvote("audit shop --ids suspects --top 1 --min-score 1").err
     nearvote("remove shop " + nearvote("audit shop --ids duplicates").out)
     index = Index.open("shop")
     assert set(index.names_of(index.ids)) & {"Bag/001.png", "Bag/copy.png"} == {"Bag/001.png"}

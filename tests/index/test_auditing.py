@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from nearvote.contract import InvalidInputError
 from nearvote.datasets import load, load_sample
+from nearvote.evaluation.summaries import removable
 from nearvote.index import Index, audit
 from tests import oracle
 
@@ -26,7 +27,10 @@ def test_flipped_mnist_labels_lead_the_list(data_dir):
     train, rng = load(data_dir / "MNIST"), np.random.default_rng(0)
     flipped, labels = rng.choice(60_000, 1200, replace=False), train.labels.copy()
     labels[flipped] = (labels[flipped] + rng.integers(1, 10, 1200)) % 10
-    top = audit(Index.build(train.images, labels)).suspects[:1200]
+    found = audit(Index.build(train.images, labels))
+    top, removed = found.suspects[:1200], np.isin(removable(found, "suspects"), flipped)
+    assert removed.mean() >= 0.95
+    assert removed.sum() >= 0.5 * 1200
     assert np.isin([suspect.id for suspect in top], flipped).sum() >= 0.9 * 1200
     assert sum(suspect.suggested == train.labels[suspect.id] for suspect in top) >= 0.9 * 1200
 

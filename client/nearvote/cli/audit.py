@@ -27,6 +27,10 @@ def audit(
         Literal["suspects", "duplicates", "leaks"] | None,
         Option(help="Print only the ids for `nearvote remove`. Duplicates are the surplus exact copies of one label."),
     ] = None,
+    min_score: Annotated[
+        float | None,
+        Option(min=0, max=1, metavar="SCORE", help="For --ids suspects: only those above it.  [default: 0.9]"),
+    ] = None,
     report: options.Report = None,
     data: Annotated[
         str | None,
@@ -41,10 +45,12 @@ def audit(
         raise BadParameter("give either --json or --ids.")
     if ids == "leaks" and not test:
         raise BadParameter("leaks are found with --test DATA.", param_hint="--ids")
+    if min_score is not None and ids != "suspects":
+        raise BadParameter("it goes with --ids suspects.", param_hint="--min-score")
     from nearvote import index as indexes
     from nearvote.evaluation import summaries
     from nearvote.evaluation.sources import load_for, scored_split
-    from nearvote.evaluation.tables import figure
+    from nearvote.evaluation.tables import counted, figure
 
     index = indexes.Index.open(folder, threads=threads, mmap=mmap)
     held_out = load_for(index.info(), test, scored_split(test), threads=threads, **reading.given()) if test else None
@@ -52,7 +58,10 @@ def audit(
     if json:
         print_json({key: value[:top] if isinstance(value, tuple) else value for key, value in asdict(found).items()})
     elif ids:
-        print_lines(*map(str, summaries.removable(found, ids, top)))
+        least = summaries.SURE_SCORE if min_score is None else min_score
+        print_lines(*map(str, summaries.removable(found, ids, top, least)))
+        if ids == "suspects" and (unsure := sum(suspect.score <= least for suspect in found.suspects[:top])):
+            tell(f"Left out {counted(unsure, 'suspect')} with a score of {least:g} or less. --min-score changes that.")
     else:
         print_lines(f"Audited {found.count:,} references. Near copies lie within {figure(found.near_distance)}.")
         for heading, table in summaries.audit_tables(found, top or summaries.TOP):

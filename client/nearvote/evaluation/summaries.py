@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from nearvote.index import Audit, Trial, Tuning
 
 TOP = 20
+SURE_SCORE = 0.9  # a suspect's score is 2p - 1, where p is the chance that its witnesses favour the other label
 
 
 def settings_table(evaluation: Evaluation, *, full: bool = False) -> Table:
@@ -182,15 +183,18 @@ def audit_headings(audit: Audit, top: int) -> list[str]:
     ]
 
 
-def removable(audit: Audit, kind: str, top: int | None = None) -> list[int]:
+def removable(audit: Audit, kind: str, top: int | None = None, min_score: float = SURE_SCORE) -> list[int]:
     """The references behind the first `top` findings of one kind.
 
-    Of duplicates it gives only what can go without loss: all but the oldest of exact copies that share a label.
+    Of duplicates it gives only what can go without loss: all but the oldest of exact copies that share a label. Of
+    suspects it gives only those above `min_score`, since most of the rest are hard images with the right label.
     """
+    if kind == "suspects":
+        return [suspect.id for suspect in audit.suspects[:top] if suspect.score > min_score]
     if kind == "duplicates":
         groups = [group for group in audit.duplicates[:top] if group.exact and len(set(group.labels)) == 1]
         return [reference for group in groups for reference in group.ids[1:]]
-    return list(dict.fromkeys(finding.id for finding in getattr(audit, kind)[:top]))
+    return list(dict.fromkeys(leak.id for leak in (audit.leaks or ())[:top]))
 
 
 def contents(info: IndexInfo) -> str:
