@@ -13,7 +13,7 @@ from nearvote.runtime import native_threads
 from nearvote.search import Space, build_searcher
 from nearvote.search.kernels.bounds import box_bounds
 from nearvote.search.kernels.encoding import measure
-from nearvote.search.sieve.layout import places
+from nearvote.search.sieve.packing import places
 from nearvote.search.sieve.plan import coordinates_of
 
 CASES = [(name, metric) for name in ("mnist", "fashion", "cifar") for metric in ("l2", "l1")] + [("dinov2", "cosine")]
@@ -34,14 +34,14 @@ def machine_rates() -> tuple[float, float]:
 def survivors(sieve, queries: np.ndarray) -> np.ndarray:
     """The mean count of references that the boxes, and then each level, leave within the 10th best distance."""
     space, projection, tables = sieve.space, sieve._projection, sieve._tables
-    reaches = space.spans(sieve.search(queries, 10).distances[:, -1]) * projection.zoom
+    reaches = space.spans(sieve.search(queries, 10).distances[:, -1]) * projection.inverse_radius
     coordinates, slack = coordinates_of(space, projection, tables.starts[-1], space.values(queries))
     everywhere, boxes = places(tables), np.empty(16 * len(tables.boxes), np.float32)
-    bounds = tables._replace(likeness=np.ones_like(tables.likeness))  # rather than estimates
+    bounds = tables._replace(residual_cosines=np.ones_like(tables.residual_cosines))  # rather than estimates
     stages, counts = np.empty((1, len(sieve), len(tables.starts)), np.float32), []
     for at, reach in enumerate(reaches):
-        _box_bounds(space.key.metric, tables, coordinates, at, slack[at], boxes)
-        measure(space.key.metric, projection, bounds, coordinates[[at]], slack[[at]], everywhere[None], stages)
+        _box_bounds(space.formula.metric, tables, coordinates, at, slack[at], boxes)
+        measure(space.formula.metric, projection, bounds, coordinates[[at]], slack[[at]], everywhere[None], stages)
         stages[0, :, 0] = boxes[everywhere[:, 1]]
         counts.append(np.logical_and.accumulate(stages[0] <= reach, axis=1).sum(axis=0))
     return np.mean(counts, axis=0)

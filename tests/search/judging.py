@@ -3,7 +3,7 @@
 import numpy as np
 
 from nearvote.features.normalization import fit_normalization
-from nearvote.search import Found, Space, build_searcher
+from nearvote.search import Found, Mask, References, Space, build_searcher
 from tests import oracle
 
 METRICS = ("l2", "l1", "cosine")
@@ -13,6 +13,13 @@ KINDS = ("sieve", "flat", "ivf", "auto")
 
 def build(references, metric="l2", kind="sieve", normalize="center", **options):
     return build_searcher(references, Space.fit(references, metric, normalize), kind, **options)
+
+
+def compacted(searcher, fresh, ids, kept=None, **options):
+    """A searcher like this one, of its `kept` rows and the fresh vectors."""
+    space, allowed = searcher.space, None if kept is None else Mask(kept)
+    parts = [(searcher.references, allowed), (References.of(fresh, ids, space), None)]
+    return build_searcher(References.merged(parts), space, like=searcher, **options)
 
 
 def true_distances(references, queries, metric, normalize, fitted_on=None, divisor=1):

@@ -96,7 +96,7 @@ def test_a_value_that_is_no_usable_number_is_named_by_row(kind, value, shown):
         lambda: Space.fit(iter([spoilt[:20], spoilt[20:]]), "l2", "center"),
         lambda: build_searcher(spoilt, searcher.space, kind),
         lambda: searcher.search(spoilt, 1),
-        lambda: searcher.added(spoilt, np.arange(50, 100)),
+        lambda: build_searcher(spoilt, searcher.space, like=searcher),
     ):
         with pytest.raises(InvalidInputError, match=f"row 37 holds {shown}"):
             call()
@@ -119,10 +119,9 @@ def test_fractions_deep_in_a_large_array_of_pixels_are_kept():
 
 
 @every_kind
-@pytest.mark.parametrize("k", [0, 51])
-def test_a_k_that_the_index_cannot_fill_is_refused_with_both_numbers(kind, k):
-    with pytest.raises(InvalidInputError, match=rf"\b{k}\b.*\b50\b"):
-        build(SMALL.references, kind=kind).search(SMALL.queries, k)
+def test_a_k_below_1_never_reaches_a_kernel(kind):
+    with pytest.raises(InvalidInputError, match="at least 1, not 0"):
+        build(SMALL.references, kind=kind).search(SMALL.queries, 0)
 
 
 @pytest.mark.parametrize("shape", [(0, 6), (6, 0)])
@@ -142,5 +141,3 @@ def test_ivf_options_are_checked():
         build(SMALL.references, kind="ivf", nlist=51)
     with pytest.raises(InvalidInputError, match="nlist is for kind ivf"):
         build(SMALL.references, kind="flat", nlist=4)
-    with pytest.raises(InvalidInputError, match="nprobe is for ivf"):
-        build(SMALL.references).search(SMALL.queries, 1, nprobe=2)

@@ -1,20 +1,22 @@
 """Small changes that leave a searcher as it is. Working one into its structure copies every reference."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nearvote.contract import Array, Kind
+from nearvote.search.kinds import build_searcher
+from nearvote.search.mask import Mask
 from nearvote.search.references import References
-from nearvote.search.results import Found, merge
+from nearvote.search.results import Found
 from nearvote.search.scan import Scan
 from nearvote.search.searcher import Searcher
 
 
 @dataclass(frozen=True, eq=False)
 class Amended:
-    """A searcher, the references added since, and the ids removed since.
+    """A searcher, the references added since, and a mask of those that it still holds.
 
     Once the changes pass the square root of its size they are folded in, which balances what they add to each search
     against what folding costs.
@@ -22,7 +24,7 @@ class Amended:
 
     base: Searcher
     extra: Scan | None = None
-    gone: Array = field(default_factory=lambda: np.empty(0, np.int64))  # ascending
+    live: Mask | None = None
 
     @property
     def kind(self) -> Kind:
@@ -30,34 +32,30 @@ class Amended:
         return self.base.kind
 
     def added(self, vectors: Array, ids: Array, *, threads: int = 1) -> "Amended | Searcher":
-        """See `Searcher.added`."""
-        if not self._has_room(len(ids)):
-            return self.folded(threads).added(vectors, ids, threads=threads)
+        """A copy that also holds these references, whose ids are above all present ones."""
         space = self.base.space
-        more = References.of(vectors, ids, space)
-        return replace(self, extra=Scan(space, self.extra.references.joined(more) if self.extra else more))
+        parts = [*([self.extra.references] if self.extra else []), References.of(vectors, ids, space)]
+        return replace(self, extra=Scan(space, References.merged([(part, None) for part in parts])))._settled(threads)
 
     def removed(self, ids: Array, *, threads: int = 1) -> "Amended | Searcher":
         """A copy without these references, all of which it holds."""
-        amended = replace(self, gone=np.union1d(self.gone, ids))
-        return amended if self._has_room(len(ids)) else amended.folded(threads)
+        live, extra = self.live or Mask(np.ones(len(self.base), bool)), self.extra
+        if extra:
+            extra = Scan(extra.space, References.merged([(extra.references, Mask(~np.isin(extra.ids, ids)))]))
+        rows = self.base.references.rows_of(ids[ids <= self.base.ids[-1]])
+        return Amended(self.base, extra, live.without(rows))._settled(threads)
 
     def folded(self, threads: int) -> Searcher:
         """One searcher of the same references."""
-        searcher = self.base.joined(self.extra.references, threads) if self.extra else self.base
-        return searcher.removed(self.gone, threads=threads) if len(self.gone) else searcher
+        parts = [(self.base.references, self.live), *([(self.extra.references, None)] if self.extra else [])]
+        return build_searcher(References.merged(parts), self.base.space, self.kind, like=self.base, threads=threads)
 
     def search(
         self, queries: Array, k: int, *, recall: float = 1.0, nprobe: int | None = None, threads: int = 1
     ) -> Found:
-        """See `Searcher.search`. A query that finds a removed reference searches again, with room for them all."""
-        found = self._with_gone(queries, k, recall, nprobe, threads)
-        if len(self.gone) and (stale := self._is_gone(found.ids)).any():
-            again = stale.any(axis=1)
-            ids, distances = self._with_gone(queries[again], k + len(self.gone), recall, nprobe, threads)
-            first = np.argsort(self._is_gone(ids), axis=1, kind="stable")[:, :k]
-            found.ids[again], found.distances[again] = (np.take_along_axis(part, first, 1) for part in (ids, distances))
-        return found
+        """See `Searcher.search`."""
+        found = self.base.search(queries, k, recall=recall, nprobe=nprobe, allowed=self.live, threads=threads)
+        return self.extra.search(queries, k, best=found, threads=threads) if self.extra else found
 
     def vectors(self, ids: Array) -> Array:
         """See `Searcher.vectors`."""
@@ -72,21 +70,7 @@ class Amended:
     def warm(self) -> None:
         """See `Searcher.warm`."""
         self.base.warm()
-        if self.extra:
-            self.extra.warm()
 
-    def _has_room(self, changes: int) -> bool:
-        return len(self.extra or ()) + len(self.gone) + changes <= math.isqrt(len(self.base))
-
-    def _is_gone(self, ids: Array) -> Array:
-        gone: Array = self.gone.take(self.gone.searchsorted(ids), mode="clip") == ids
-        return gone
-
-    def _with_gone(self, queries: Array, k: int, recall: float, nprobe: int | None, threads: int) -> Found:
-        found = self.base.search(queries, min(k, len(self.base)), recall=recall, nprobe=nprobe, threads=threads)
-        if not self.extra:
-            return found
-        more = self.extra.search(queries, min(k, len(self.extra)), threads=threads)
-        # The added references have the highest ids, so they lose ties.
-        enters = k > len(self.base) or (more.distances[:, 0] < found.distances[:, -1]).any()
-        return merge([found, more], k) if enters else found
+    def _settled(self, threads: int) -> "Amended | Searcher":
+        changes = len(self.extra or ()) + (self.live.size - self.live.count if self.live else 0)
+        return self if changes <= math.isqrt(len(self.base)) else self.folded(threads)

@@ -4,6 +4,9 @@ An approximate search has one or more stages, each of which keeps a true neighbo
 neighbour *needs*. The needs of a sample of references' own neighbours are measured once, and their quantiles make a
 ladder of efforts, each rung with a recall that it is sure of. A search that often does better than that is tried on a
 few rungs as well.
+
+A mask that allows one in m of the references around a query makes its k neighbours a sample of the nearest k * m. So
+it takes the effort for that many, or exact search where that is more than was calibrated.
 """
 
 from bisect import bisect_left, bisect_right
@@ -14,6 +17,7 @@ import numpy as np
 
 from nearvote.contract import Array
 from nearvote.search.kernels.nearest import MISSING
+from nearvote.search.mask import CellCounts
 from nearvote.search.results import Found
 
 KS = (1, 3, 10, 30, 100)
@@ -21,7 +25,9 @@ RECALLS = (0.5, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995)
 SAMPLE = 2000  # queries
 DEPTH = 128  # neighbours found for each, which leaves room to drop its near copies
 UNCALIBRATED = np.empty((0, len(RECALLS), 0), np.float32)
+DILUTIONS = 2 ** (np.arange(13) / 4)  # references for each allowed one, at each rung of a masked search
 
+_HALFWAY = DILUTIONS * 2 ** (1 / 8)  # to the next rung
 _NEAR_COPY = 0.4  # of the distance to the last neighbour found
 _FEW_COPIED = 0.2  # of the sample
 _STANDARD_ERRORS = 2  # the margin for the sample's luck
@@ -57,13 +63,21 @@ def calibrate(evidence: Evidence, most: int) -> Array:
     return np.array(table, np.float32) if table else UNCALIBRATED
 
 
-def effort_for(efforts: Array, k: int, recall: float) -> Array | None:
-    """Each stage's effort for one request, or None outside the calibrated range."""
+def ladder(efforts: Array, k: int, recall: float) -> Array | None:
+    """One request's efforts, (rungs, stages), for those of `DILUTIONS` that are calibrated. None if none is."""
     below, above, level = bisect_right(KS, k) - 1, bisect_left(KS, k), bisect_left(RECALLS, recall)
-    if above >= len(efforts) or level == len(RECALLS):
+    if above >= len(efforts) or level == len(RECALLS) or np.isnan(efforts[:, level]).any():
         return None
-    effort: Array = np.maximum(efforts[below, level], efforts[above, level])
-    return None if np.isnan(effort[0]) else effort
+    ks = KS[: len(efforts)]
+    diluted = np.log(k * DILUTIONS[k * DILUTIONS <= ks[-1]])
+    steps = np.transpose([np.interp(diluted, np.log(ks), stage) for stage in efforts[:, level].T])
+    steps[0] = np.maximum(efforts[below, level], efforts[above, level])
+    return np.maximum.accumulate(steps)
+
+
+def rungs_of(counts: CellCounts) -> Array:
+    """For each cell, the nearest of `DILUTIONS` to its own. A rung past the end of a ladder means exact search."""
+    return np.searchsorted(_HALFWAY, counts.sizes / np.maximum(counts.allowed, 1e-3)).astype(np.uint8)
 
 
 def _efforts(evidence: Evidence, k: int) -> Array:

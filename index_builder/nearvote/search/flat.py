@@ -1,18 +1,19 @@
 """The flat kind: FAISS's brute force, made exact."""
 
-from typing import Any, Self
+from typing import Self
 
 import faiss
 import numpy as np
 
 from nearvote.contract import Array
-from nearvote.search.proposals import FaissSearcher, faiss_metric, faiss_scan
 from nearvote.search.references import References
+from nearvote.search.request import Request
+from nearvote.search.reranking import FaissSearcher, faiss_metric, faiss_scan, faiss_search, faiss_selector
 from nearvote.search.results import Found
-from nearvote.search.searcher import scan_all
 from nearvote.search.space import Space
 
 _FEW = 64  # queries, whose time goes on reading the references. As bytes they are a quarter of FAISS's floats.
+_SPARSE = 16  # references for each allowed one, from which measuring those beats asking a selector about them all
 
 
 class Flat(FaissSearcher):
@@ -28,26 +29,21 @@ class Flat(FaissSearcher):
     def calibrate(self, threads: int) -> None:
         """There is no effort to choose."""
 
-    def _nearest(self, queries: Array, k: int, effort: Array | None, threads: int) -> Found:
-        if len(queries) <= _FEW and queries.dtype == np.uint8 and self.references.in_integers(self.space):
-            return scan_all(self.space, self.references.values, queries, k, threads)
-        return self._decide(queries, k, threads)
-
-    def _shortlist(self, points: Array, width: int, threads: int, parameters: Any) -> tuple[Array, Array]:
-        if threads == 1 or parameters is not None:
-            return super()._shortlist(points, width, threads, parameters)
-        return faiss_scan(self.space, self._points(), points, width, threads)
-
-    def _points(self) -> Array:
-        """A view of the points that FAISS holds."""
-        points: Array = faiss.rev_swig_ptr(self.index.get_xb(), len(self) * self.space.width)
-        return points.reshape(len(self), -1)
-
-    def _updated(self, references: References, kept: Array, threads: int) -> Self:
-        points = self._points()
-        index = faiss.IndexFlat(self.space.width, faiss_metric(self.space))
-        index.add(points if kept.all() else points[kept])
-        return self.filled(self.space, references, index, threads)
-
-    def _retrained(self, references: References, threads: int) -> Self:
+    def _like(self, references: References, threads: int) -> Self:
         return self.build(self.space, references, threads)
+
+    def _nearest(self, request: Request) -> Found:
+        queries, allowed = request.values, request.allowed
+        in_integers = queries.dtype == np.uint8 and self.references.in_integers(self.space)
+        if len(queries) <= _FEW and (in_integers or (allowed is not None and allowed.count * _SPARSE <= len(self))):
+            return self._scan(request)
+        return self._decide(request)
+
+    def _shortlist(self, request: Request, points: Array, width: int, threads: int) -> tuple[Array, Array]:
+        allowed = request.allowed
+        if allowed is not None and len(points) <= _FEW:
+            return faiss_search(self.index, points, width, threads, faiss.SearchParameters(**faiss_selector(allowed)))
+        if allowed is None and threads == 1:
+            return faiss_search(self.index, points, width, threads)
+        held = faiss.rev_swig_ptr(self.index.get_xb(), len(self) * self.space.width).reshape(len(self), -1)
+        return faiss_scan(self.space, held, None if allowed is None else allowed.rows, points, width, threads)

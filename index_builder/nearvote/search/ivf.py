@@ -1,6 +1,7 @@
 """The IVF kind: FAISS's inverted file, which compares a query with the references in its nearest cells."""
 
 import math
+from functools import cached_property
 from typing import Self
 
 import faiss
@@ -8,12 +9,20 @@ import numpy as np
 
 from nearvote.contract import Array, InvalidInputError
 from nearvote.runtime import step
-from nearvote.search.calibration import Evidence
-from nearvote.search.kernels.nearest import MISSING
-from nearvote.search.proposals import FaissSearcher, faiss_build, faiss_metric, faiss_points, faiss_search
+from nearvote.search.calibration import DILUTIONS, Evidence, rungs_of
+from nearvote.search.mask import CellCounts, Mask
 from nearvote.search.references import References
+from nearvote.search.request import Request
+from nearvote.search.reranking import (
+    FaissSearcher,
+    faiss_build,
+    faiss_metric,
+    faiss_points,
+    faiss_search,
+    faiss_selector,
+)
 from nearvote.search.results import Found
-from nearvote.search.searcher import scan_all
+from nearvote.search.searcher import OUTGROWN
 from nearvote.search.sieve import Sieve
 from nearvote.search.space import Space
 
@@ -40,50 +49,64 @@ class Ivf(FaissSearcher):
             faiss_build(index.train, faiss_points(space, sample), threads)
         return cls.filled(space, references, index, threads)
 
-    def _probing(self, nprobe: int) -> Array | None:
-        return np.array([min(nprobe, self.index.nlist)])
+    def _like(self, references: References, threads: int) -> Self:
+        count, nlist = len(references.ids), self.index.nlist
+        # Cells that were too few before now are so by the user's choice.
+        if math.isqrt(count // OUTGROWN) > nlist >= math.isqrt(len(self) // OUTGROWN):
+            return self.build(self.space, references, threads)
+        centres = faiss.IndexFlat(self.space.width, faiss_metric(self.space))
+        centres.add(self.index.quantizer.reconstruct_n())
+        index = faiss.IndexIVFFlat(centres, self.space.width, nlist, faiss_metric(self.space))
+        return self.filled(self.space, references, index, threads)
 
-    def _nearest(self, queries: Array, k: int, effort: Array | None, threads: int) -> Found:
-        if effort is None or effort[0] >= self.index.nlist:
-            return scan_all(self.space, self.references.values, queries, k, threads)
-        nearest = self._decide(queries, k, threads, faiss.SearchParametersIVF(nprobe=int(effort[0])))
-        if (short := nearest.ids[:, -1] == MISSING).any():  # those cells hold fewer than k: probe further
-            nearest.ids[short], nearest.distances[short] = self._nearest(queries[short], k, 2 * effort, threads)
+    def _probing(self, nprobe: int) -> Array | None:
+        """Under a mask, as many more cells as keep up the number of references compared."""
+        ladder: Array = min(nprobe, self.index.nlist) * DILUTIONS[:, None]
+        return ladder
+
+    def _nearest(self, request: Request) -> Found:
+        if request.ladder is None or request.allowed is None:
+            return self._at_rung(request, 0)
+        by_cell = rungs_of(request.allowed.derived(self, self._cell_counts))
+        if not by_cell.any():
+            return self._at_rung(request, 0)
+        points, nearby = faiss_points(self.space, request.values), min(2, len(by_cell))
+        cells = faiss_search(self.index.quantizer, points, nearby, min(request.threads, max(len(points), 1)))[1]
+        rungs = np.minimum(by_cell[cells].max(axis=1), len(request.ladder))
+        nearest = Found(np.empty((len(rungs), request.k), np.int64), np.empty((len(rungs), request.k)))
+        for rung in set(rungs.tolist()):
+            chosen = rungs == rung
+            nearest.ids[chosen], nearest.distances[chosen] = self._at_rung(request.part(chosen), rung)
         return nearest
 
-    def _cells(self) -> Array:
-        """Each row's cell."""
-        cells, lists = np.empty(len(self), np.int64), self.index.invlists
+    def _at_rung(self, request: Request, rung: int) -> Found:
+        if request.ladder is None or rung >= len(request.ladder) or request.ladder[rung, 0] >= self.index.nlist:
+            return self._scan(request)
+        return self._decide(request._replace(ladder=request.ladder[rung:]) if rung else request)
+
+    def _shortlist(self, request: Request, points: Array, width: int, threads: int) -> tuple[Array, Array]:
+        assert request.ladder is not None  # exact search takes no shortlist
+        parameters = faiss.SearchParametersIVF(
+            nprobe=math.ceil(request.ladder[0, 0]), **faiss_selector(request.allowed)
+        )
+        return faiss_search(self.index, points, width, threads, parameters)
+
+    @cached_property
+    def _cells(self) -> tuple[Array, Array]:
+        """Each row's cell, and each cell's size."""
+        cells, lists = np.empty(len(self), np.int32), self.index.invlists
         for cell in range(self.index.nlist):
             if size := lists.list_size(cell):
                 cells[faiss.rev_swig_ptr(lists.get_ids(cell), size)] = cell
-        return cells
+        return cells, np.bincount(cells, minlength=self.index.nlist)
 
-    def _others(self, queries: Array, k: int, threads: int) -> Found:
-        return Sieve.build(self.space, self.references, threads)._others(queries, k, threads)
+    def _cell_counts(self, mask: Mask) -> CellCounts:
+        return CellCounts.of(mask.rows, *self._cells)
+
+    def _exactly(self, request: Request) -> Found:
+        return Sieve.build(self.space, self.references, request.threads)._nearest(request)
 
     def _evidence(self, queries: Array, rows: Array, distances: Array, threads: int) -> Evidence:
         _, order = faiss_search(self.index.quantizer, faiss_points(self.space, queries), self.index.nlist, threads)
-        probes = np.take_along_axis(np.argsort(order, axis=1), self._cells()[rows], axis=1) + 1
+        probes = np.take_along_axis(np.argsort(order, axis=1), self._cells[0][rows], axis=1) + 1
         return Evidence(lambda k: probes[:, :k, None])
-
-    def _updated(self, references: References, kept: Array, threads: int) -> Self:
-        metric, lists = faiss_metric(self.space), self.index.invlists
-        centres = faiss.IndexFlat(self.space.width, metric)
-        centres.add(self.index.quantizer.reconstruct_n())
-        index = faiss.IndexIVFFlat(centres, self.space.width, self.index.nlist, metric)
-        new_rows = np.cumsum(kept) - 1
-        for cell in range(index.nlist):
-            if size := lists.list_size(cell):
-                rows = faiss.rev_swig_ptr(lists.get_ids(cell), size)
-                points = faiss.rev_swig_ptr(lists.get_codes(cell), size * lists.code_size).reshape(size, -1)
-                rows, points = new_rows[rows[kept[rows]]], points[kept[rows]]
-                index.invlists.add_entries(cell, len(rows), faiss.swig_ptr(rows), faiss.swig_ptr(points))
-        index.ntotal = int(kept.sum())
-        return self.filled(self.space, references, index, threads)
-
-    def _retrained(self, references: References, threads: int) -> Self:
-        # Keep the ratio of cells to the square root of the count, whether it was the default or the user's.
-        count = len(references.ids)
-        nlist = round(self.index.nlist * math.sqrt(count / len(self)))
-        return self.build(self.space, references, threads, min(max(nlist, 1), count))

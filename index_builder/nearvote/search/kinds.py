@@ -8,6 +8,7 @@ import numpy as np
 from nearvote.contract import Array, InvalidInputError, Kind
 from nearvote.runtime import step
 from nearvote.search.references import References
+from nearvote.search.request import Request
 from nearvote.search.results import Stored
 from nearvote.search.scan import Scan
 from nearvote.search.searcher import Searcher
@@ -21,21 +22,33 @@ _SURE = 3  # a kind that is expected to be this many times faster needs no race
 
 
 def build_searcher(
-    vectors: Array,
+    vectors: Array | References,
     space: Space,
     kind: Kind = "auto",
     *,
     ids: Array | None = None,
+    like: Searcher | None = None,
     nlist: int | None = None,
     calibrate: bool = True,
     threads: int = 1,
 ) -> Searcher:
-    """Index (n, d) vectors under ascending `ids`. Without calibration, search is exact at any recall."""
+    """Index (n, d) vectors under ascending `ids`. Without calibration, search is exact at any recall.
+
+    With `like`, a searcher of the same space, the result is of its kind and reuses what it learned: a sieve's
+    projection and cells, or an ivf's centres. Left uncalibrated, that takes milliseconds for thousands of references.
+    """
     if nlist is not None and kind != "ivf":
         raise InvalidInputError(f"nlist is for kind ivf, not {kind}.")
-    references = References.of(vectors, np.arange(len(vectors)) if ids is None else ids, space)
+    if isinstance(vectors, References):
+        references = vectors
+    else:
+        references = References.of(vectors, np.arange(len(vectors)) if ids is None else ids, space)
     searcher: Searcher
-    if kind == "auto":
+    if not len(references.ids):
+        searcher = Scan(space, references)
+    elif like is not None:
+        searcher = like._like(references, threads)
+    elif kind == "auto":
         searcher = _faster(space, references, threads)
     elif kind == "sieve":
         searcher = Sieve.build(space, references, threads)
@@ -76,9 +89,9 @@ def _faster(space: Space, references: References, threads: int) -> Searcher:
     queries = references.values[references.sample(_FLAT_BATCH[space.metric])]
 
     def seconds(searcher: Searcher) -> float:
-        searcher._nearest(queries[:1], 1, None, threads)
+        searcher._nearest(Request(queries[:1], 1, threads))
         start = time.perf_counter()
-        searcher._nearest(queries, min(10, len(searcher)), None, threads)
+        searcher._nearest(Request(queries, min(10, len(searcher)), threads))
         return time.perf_counter() - start
 
     with step("Timing the exact kinds"):

@@ -2,10 +2,10 @@
 
 from typing import Self
 
-from nearvote.contract import Array
 from nearvote.search.references import References
+from nearvote.search.request import Request
 from nearvote.search.results import Found, Stored
-from nearvote.search.searcher import Searcher, scan_all
+from nearvote.search.searcher import Searcher
 from nearvote.search.sieve import Sieve
 from nearvote.search.space import Space
 
@@ -14,7 +14,7 @@ _MOST_IN_INTEGERS = 512  # references of any width: projecting a query costs as 
 
 
 class Scan(Searcher):
-    """Measures every reference, at any recall. It becomes a `Sieve` when it outgrows that."""
+    """Measures every reference, at any recall. It copies nothing, so making one takes no time."""
 
     kind = "sieve"
 
@@ -29,13 +29,10 @@ class Scan(Searcher):
     def calibrate(self, threads: int) -> None:
         """There is no effort to choose."""
 
-    def _nearest(self, queries: Array, k: int, effort: Array | None, threads: int) -> Found:
-        return scan_all(self.space, self.references.values, queries, k, threads)
+    def _nearest(self, request: Request) -> Found:
+        return self._scan(request)
 
-    def _updated(self, references: References, kept: Array, threads: int) -> Searcher:
-        return Scan(self.space, references)
-
-    def _retrained(self, references: References, threads: int) -> Searcher:
+    def _like(self, references: References, threads: int) -> Searcher:
         if self.suits(self.space, references):
             return Scan(self.space, references)
         return Sieve.build(self.space, references, threads)

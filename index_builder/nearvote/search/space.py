@@ -40,7 +40,7 @@ class Space:
             offset = np.where(np.isclose(offset, np.rint(offset), rtol=2.0**-22, atol=0), np.rint(offset), offset)
         padded[:, : self.width] = offset, normalization.scale
         scaled = bool((normalization.scale != 1).any())
-        self.key = distance.Key(_METRICS[metric], self.width, scaled, float(divisor), *read_only(padded))
+        self.formula = distance.Formula(_METRICS[metric], self.width, scaled, float(divisor), *read_only(padded))
 
     @classmethod
     def fit(cls, vectors: Array | Iterable[Array], metric: Metric, normalize: Normalize) -> Self:
@@ -76,8 +76,8 @@ class Space:
 
     def points(self, values: Array) -> Array:
         """The float64 points whose plain L1 or L2 distances order neighbours: normalised, and unit under cosine."""
-        points: Array = values - self.key.offset[: self.width]
-        if self.key.scaled:
+        points: Array = values - self.formula.offset[: self.width]
+        if self.formula.scaled:
             points *= self.normalization.scale
         if self.metric == "cosine":
             lengths = np.linalg.norm(points, axis=1, keepdims=True)
@@ -91,6 +91,10 @@ class Space:
     def export(self) -> Stored:
         """The state that `restore` takes."""
         return Stored({"metric": self.metric, "divisor": self.divisor}, self.normalization._asdict())
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Unpickled arrays are writable, and for those every kernel would compile again.
+        return self.restore, (self.export(),)
 
     @classmethod
     def restore(cls, stored: Stored) -> Self:

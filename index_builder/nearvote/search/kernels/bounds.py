@@ -35,7 +35,7 @@ class Tables(NamedTuple):
     starts: Array  # int64, (levels + 1,): where each level's coordinates, and its record, begin
     first_width: int  # the first level's coordinates
     grid: Array  # float64, (3, coordinates): ORIGIN, STEP, INVERSE_STEP. Under L1 a level has one step.
-    likeness: Array  # float64, (levels,): a cosine that few neighbours' remainders exceed
+    residual_cosines: Array  # float64, (levels,): a cosine that few neighbours' residuals exceed
     blocks: Array  # uint8, (blocks, bytes): the first level, cell after cell
     rows: Array  # int32: the reference at each position of the blocks
     records: Array  # uint8, (references, bytes): the other levels
@@ -44,7 +44,15 @@ class Tables(NamedTuple):
     boxes: Array  # uint8, (blocks of cells, bytes): each coordinate's least and greatest codes, then the greatest slack
 
 
-class Probes(NamedTuple):
+class Allowed(NamedTuple):
+    """A mask, in the order of a sieve's first level."""
+
+    lanes: Array  # uint8: a bit for each position, and a spare word. Empty if every reference is allowed.
+    counts: Array  # int64, (cells,): of allowed references
+    rungs: Array  # uint8, (cells,): the efforts that a query nearby takes; see `calibration.rungs_of`
+
+
+class Quantised(NamedTuple):
     """Queries, rounded for comparison with codes."""
 
     weights: Array  # int16, (queries, coordinates). Under L1 each row begins with uint8 codes instead.
@@ -52,9 +60,9 @@ class Probes(NamedTuple):
 
 
 @kernel
-def new_probes(tables: Tables, count: int) -> Probes:
+def new_quantised(tables: Tables, count: int) -> Quantised:
     """Room for `count` queries."""
-    return Probes(np.empty((count, tables.starts[-1]), np.int16), np.empty((count, len(tables.starts) - 1, 4)))
+    return Quantised(np.empty((count, tables.starts[-1]), np.int16), np.empty((count, len(tables.starts) - 1, 4)))
 
 
 @subroutine
@@ -84,35 +92,36 @@ def locate(
     slack: Array,
     row: int,
     estimate: bool | np.bool_,
-    probes: Probes,
+    quantised: Quantised,
     distances: Array,
 ) -> None:
     """Round a query for every level, and find its distance to each cell's centre (infinite for the padding).
 
-    An L2 bound supposes that the query's and the reference's remainders point the same way. With `estimate`, they are
-    supposed only as alike as `tables.likeness` says, which is no bound but ranks references much better.
+    An L2 bound supposes that the query's and the reference's residuals point the same way. With `estimate`, they are
+    supposed only as alike as `tables.residual_cosines` says, which is no bound but ranks references much better.
     """
     simd.never_inline()
     for level in range(len(tables.starts) - 1):
         start, end = tables.starts[level], tables.starts[level + 1]
         if metric == L1:
-            moved = _prepare_codes(tables.grid, coordinates, row, start, end, probes, level)
+            moved = _prepare_codes(tables.grid, coordinates, row, start, end, quantised, level)
         else:
             last = start + projection.recipe[level, 1]
-            remainder, likeness = coordinates[row, last], tables.likeness[level] if estimate else 1.0
-            coordinates[row, last] = likeness * remainder
-            moved = _prepare_weights(tables.grid, coordinates, row, start, end, probes, level)
-            probes.terms[row, level, _SQUARE] += (1 - likeness**2) * remainder**2
-        probes.terms[row, level, SLACK] = slack[row] * _GROWN + moved
+            residual, cosine = coordinates[row, last], tables.residual_cosines[level] if estimate else 1.0
+            coordinates[row, last] = cosine * residual
+            moved = _prepare_weights(tables.grid, coordinates, row, start, end, quantised, level)
+            coordinates[row, last] = residual
+            quantised.terms[row, level, _SQUARE] += (1 - cosine**2) * residual**2
+        quantised.terms[row, level, SLACK] = slack[row] * _GROWN + moved
     for block in range(len(tables.centres)):
-        simd.store(distances, 4 * BLOCK * block, block_distances(metric, tables, tables.centres, block, probes, row))
+        simd.store(distances, 4 * BLOCK * block, block_distances(metric, tables, tables.centres, block, quantised, row))
     for cell in range(len(tables.cells), len(distances)):
         distances[cell] = np.inf
 
 
 @inlined
 def _prepare_codes(
-    grid: Array, coordinates: Array, row: int, start: int, end: int, probes: Probes, level: int
+    grid: Array, coordinates: Array, row: int, start: int, end: int, quantised: Quantised, level: int
 ) -> float:
     """What clipping cuts off a query is part of its L1 distance from every code, so it counts against the slack."""
     errors, excess = simd.splat(0, np.float64, LANES), simd.splat(0, np.float64, LANES)
@@ -120,16 +129,16 @@ def _prepare_codes(
         exact = _moved(grid, coordinates, row, at) * _grid(grid, INVERSE_STEP, at)
         clipped = _clipped(exact)
         codes = simd.nearest_whole(clipped)
-        simd.store(probes.weights, row * probes.weights.strides[0] + at, _as_bytes(codes))
+        simd.store(quantised.weights, row * quantised.weights.strides[0] + at, _as_bytes(codes))
         errors += simd.absolute(clipped - codes)
         excess += simd.absolute(exact - clipped)
-    probes.terms[row, level, _FACTOR] = grid[STEP, start] * _SHRUNK
+    quantised.terms[row, level, _FACTOR] = grid[STEP, start] * _SHRUNK
     return float(grid[STEP, start] * (simd.total(errors) * _GROWN - simd.total(excess) * _SHRUNK))
 
 
 @inlined
 def _prepare_weights(
-    grid: Array, coordinates: Array, row: int, start: int, end: int, probes: Probes, level: int
+    grid: Array, coordinates: Array, row: int, start: int, end: int, quantised: Quantised, level: int
 ) -> float:
     """Folding each coordinate's step into the query's weight makes q.r one integer product with the codes."""
     largest = simd.splat(1e-30, np.float64, LANES)
@@ -141,13 +150,13 @@ def _prepare_weights(
     for at in range(start, end, LANES):
         moved = _moved(grid, coordinates, row, at)
         weights = simd.nearest_whole(moved * _grid(grid, STEP, at) * inverses)
-        simd.store(probes.weights, row * probes.weights.strides[0] + 2 * at, simd.convert(weights, np.int16))
+        simd.store(quantised.weights, row * quantised.weights.strides[0] + 2 * at, simd.convert(weights, np.int16))
         decoded = weights * units * _grid(grid, INVERSE_STEP, at)
         sums += weights
         squares += decoded * decoded
         errors += (moved - decoded) * (moved - decoded)
-    probes.terms[row, level, _SQUARE], probes.terms[row, level, _FACTOR] = simd.total(squares) * _SHRUNK, 2 * unit
-    probes.terms[row, level, _BIAS] = -MIDDLE * simd.total(sums)
+    quantised.terms[row, level, _SQUARE], quantised.terms[row, level, _FACTOR] = simd.total(squares) * _SHRUNK, 2 * unit
+    quantised.terms[row, level, _BIAS] = -MIDDLE * simd.total(sums)
     return math.sqrt(simd.total(errors)) * _GROWN
 
 
@@ -180,36 +189,38 @@ def floats(value: float) -> Any:
 
 
 @inlined
-def block_sums(metric: int, tables: Tables, blocks: Array, block: int, probes: Probes, query: int) -> Any:
+def block_sums(metric: int, tables: Tables, blocks: Array, block: int, quantised: Quantised, query: int) -> Any:
     """The integer sums that compare a query with a block: of differences for L1, of products for L2."""
-    base, at = block * blocks.shape[1], query * probes.weights.strides[0]
+    base, at = block * blocks.shape[1], query * quantised.weights.strides[0]
     if metric == L1:
-        return subtract_one(blocks, base, tables.first_width, probes.weights, at)
-    return multiply_one(blocks, base, np.uint8, tables.first_width, probes.weights, at)
+        return subtract_one(blocks, base, tables.first_width, quantised.weights, at)
+    return multiply_one(blocks, base, np.uint8, tables.first_width, quantised.weights, at)
 
 
 @inlined
 def tile_sums(
-    metric: int, tables: Tables, block: int, probes: Probes, queries: Offsets, out: Array, place: int
+    metric: int, tables: Tables, block: int, quantised: Quantised, queries: Offsets, out: Array, place: int
 ) -> None:
     """`block_sums` for four queries, written to rows of `out`."""
-    base, size = block * tables.blocks.shape[1], probes.weights.strides[0]
+    base, size = block * tables.blocks.shape[1], quantised.weights.strides[0]
     at = (queries[0] * size, queries[1] * size, queries[2] * size, queries[3] * size)
     if metric == L1:
-        subtract_four(tables.blocks, base, tables.first_width, probes.weights, at, out, place)
+        subtract_four(tables.blocks, base, tables.first_width, quantised.weights, at, out, place)
     else:
-        multiply_four(tables.blocks, base, np.uint8, tables.first_width, probes.weights, at, out, place)
+        multiply_four(tables.blocks, base, np.uint8, tables.first_width, quantised.weights, at, out, place)
 
 
 @inlined
-def block_powers(metric: int, tables: Tables, blocks: Array, block: int, probes: Probes, query: int, sums: Any) -> Any:
+def block_powers(
+    metric: int, tables: Tables, blocks: Array, block: int, quantised: Quantised, query: int, sums: Any
+) -> Any:
     """From a block's sums, the distances between the rounded query and the decoded vectors; for L2, their squares."""
-    factor = floats(probes.terms[query, 0, _FACTOR])
+    factor = floats(quantised.terms[query, 0, _FACTOR])
     if metric == L1:
         return simd.convert(sums, np.float32) * factor
     squares = simd.load(blocks, block * blocks.shape[1] + BLOCK * tables.first_width, np.float32, BLOCK)
-    products = simd.convert(sums + simd.splat(probes.terms[query, 0, _BIAS], np.int32, BLOCK), np.float32)
-    return squares + floats(probes.terms[query, 0, _SQUARE]) - products * factor
+    products = simd.convert(sums + simd.splat(quantised.terms[query, 0, _BIAS], np.int32, BLOCK), np.float32)
+    return squares + floats(quantised.terms[query, 0, _SQUARE]) - products * factor
 
 
 @inlined
@@ -225,17 +236,17 @@ def slacks_at(tables: Tables, block: int) -> int:
 
 
 @inlined
-def block_distances(metric: int, tables: Tables, blocks: Array, block: int, probes: Probes, query: int) -> Any:
+def block_distances(metric: int, tables: Tables, blocks: Array, block: int, quantised: Quantised, query: int) -> Any:
     """The distances between the rounded query and a block's decoded vectors."""
-    sums = block_sums(metric, tables, blocks, block, probes, query)
-    powers = block_powers(metric, tables, blocks, block, probes, query, sums)
+    sums = block_sums(metric, tables, blocks, block, quantised, query)
+    powers = block_powers(metric, tables, blocks, block, quantised, query, sums)
     return powers if metric == L1 else simd.square_root(simd.greater(powers, floats(0)))
 
 
 @inlined
-def record_bound(metric: int, tables: Tables, row: int, level: int, probes: Probes, query: int) -> float:
+def record_bound(metric: int, tables: Tables, row: int, level: int, quantised: Quantised, query: int) -> float:
     """A lower bound on the distance to one reference, at a level after the first."""
-    records, weights, terms = tables.records, probes.weights, probes.terms[query, level]
+    records, weights, terms = tables.records, quantised.weights, quantised.terms[query, level]
     start, end = tables.starts[level], tables.starts[level + 1]
     base, own = row * records.shape[1] - tables.starts[1], query * weights.strides[0]
     slack = simd.load_one(records, base + end - TRAILER // 2, np.float32) + terms[SLACK]

@@ -7,8 +7,8 @@ from numba.experimental import structref
 
 from nearvote.contract import Array
 from nearvote.runtime.jit import kernel
-from nearvote.search.kernels.bounds import Tables
-from nearvote.search.kernels.distance import Key
+from nearvote.search.kernels.bounds import Allowed, Tables
+from nearvote.search.kernels.distance import Formula
 from nearvote.search.kernels.projection import Projection
 
 
@@ -18,13 +18,15 @@ class _BundleType(types.StructRef):  # type: ignore[misc]
 
 
 class Bundle(structref.StructRefProxy):  # type: ignore[misc]
-    """Kernels read its fields: `key`, `projection`, `tables` and the raw `references`."""
+    """Kernels read its fields: `formula`, `projection`, `tables`, `allowed`, the raw `references` and their `ids`."""
 
 
-structref.define_proxy(Bundle, _BundleType, ["key", "projection", "tables", "references"])
+structref.define_proxy(Bundle, _BundleType, ["formula", "projection", "tables", "allowed", "references", "ids"])
 
 
 @kernel
-def bundle(key: Key, projection: Projection, tables: Tables, references: Array) -> Any:
+def bundle(
+    formula: Formula, projection: Projection, tables: Tables, allowed: Allowed, references: Array, ids: Array
+) -> Any:
     """Make a `Bundle`."""
-    return Bundle(key, projection, tables, references)
+    return Bundle(formula, projection, tables, allowed, references, ids)

@@ -18,7 +18,7 @@ LANES = 8
 _SAFE_BYTES = 32_768  # a 32-bit sum holds this many squared differences of bytes
 
 
-class Key(NamedTuple):
+class Formula(NamedTuple):
     """The definition of distance. A normalised vector is `(vector - offset) * scale`."""
 
     metric: int
@@ -48,48 +48,50 @@ def values(vectors: Array, row: int, start: int, width: int) -> Any:
 
 
 @inlined
-def normalized(key: Key, vectors: Array, row: int, start: int) -> Any:
+def normalized(formula: Formula, vectors: Array, row: int, start: int) -> Any:
     """`values`, normalised."""
-    centred = values(vectors, row, start, key.width) - simd.load(key.offset, 8 * start, np.float64, LANES)
-    return centred * simd.load(key.scale, 8 * start, np.float64, LANES)
+    centred = values(vectors, row, start, formula.width) - simd.load(formula.offset, 8 * start, np.float64, LANES)
+    return centred * simd.load(formula.scale, 8 * start, np.float64, LANES)
 
 
 @subroutine
-def inverse_length(key: Key, vectors: Array, row: int) -> float:
+def inverse_length(formula: Formula, vectors: Array, row: int) -> float:
     """What turns a normalised vector into the point that is compared: under cosine 1 / length (0 for none), else 1."""
-    if key.metric != COSINE:
+    if formula.metric != COSINE:
         return 1.0
     squares = simd.splat(0, np.float64, LANES)
-    for start in range(0, key.width, LANES):
-        part = normalized(key, vectors, row, start)
+    for start in range(0, formula.width, LANES):
+        part = normalized(formula, vectors, row, start)
         squares += part * part
     length = math.sqrt(simd.total(squares))
     return 1 / length if length > 0 else 0.0
 
 
 @inlined
-def distance_sum(key: Key, queries: Array, query: int, query_inverse: float, references: Array, row: int) -> float:
+def distance_sum(
+    formula: Formula, queries: Array, query: int, query_inverse: float, references: Array, row: int
+) -> float:
     """What `finished` makes the exact distance between a query, whose `inverse_length` is given, and a reference."""
-    if key.metric == COSINE:
-        return _cosine(key, queries, query, query_inverse, references, row)
-    if queries.shape[1] == references.shape[1] == key.width and not key.scaled:
-        return float(_sum_of_bytes(key.metric, queries, query, references, row))
-    return _sum_of_floats(key, queries, query, references, row)
+    if formula.metric == COSINE:
+        return _cosine(formula, queries, query, query_inverse, references, row)
+    if queries.shape[1] == references.shape[1] == formula.width and not formula.scaled:
+        return float(_sum_of_bytes(formula.metric, queries, query, references, row))
+    return _sum_of_floats(formula, queries, query, references, row)
 
 
 @inlined
-def finished(key: Key, summed: float) -> float:
+def finished(formula: Formula, summed: float) -> float:
     """The exact distance."""
-    if key.metric == COSINE:
+    if formula.metric == COSINE:
         return summed
-    return (summed if key.metric == L1 else math.sqrt(summed)) / key.divisor
+    return (summed if formula.metric == L1 else math.sqrt(summed)) / formula.divisor
 
 
 @inlined
-def greatest_sum(key: Key, exact: float) -> float:
+def greatest_sum(formula: Formula, exact: float) -> float:
     """No greater sum is `finished` as that distance or less."""
-    summed = exact if key.metric == COSINE else exact * key.divisor
-    return (summed * summed if key.metric == L2 else summed) * (1 + 2.0**-48) + 1e-300
+    summed = exact if formula.metric == COSINE else exact * formula.divisor
+    return (summed * summed if formula.metric == L2 else summed) * (1 + 2.0**-48) + 1e-300
 
 
 @inlined
@@ -130,30 +132,30 @@ def _sum_of_runs(
 
 
 @inlined
-def _sum_of_floats(key: Key, queries: Array, query: int, references: Array, row: int) -> float:
+def _sum_of_floats(formula: Formula, queries: Array, query: int, references: Array, row: int) -> float:
     sums = simd.splat(0, np.float64, LANES)
-    for start in range(0, key.width, LANES):
-        gap = values(queries, query, start, key.width) - values(references, row, start, key.width)
-        gap *= simd.load(key.scale, 8 * start, np.float64, LANES)
-        sums += simd.absolute(gap) if key.metric == L1 else gap * gap
+    for start in range(0, formula.width, LANES):
+        gap = values(queries, query, start, formula.width) - values(references, row, start, formula.width)
+        gap *= simd.load(formula.scale, 8 * start, np.float64, LANES)
+        sums += simd.absolute(gap) if formula.metric == L1 else gap * gap
     return float(simd.total(sums))
 
 
 @subroutine
-def _cosine(key: Key, queries: Array, query: int, query_inverse: float, references: Array, row: int) -> float:
+def _cosine(formula: Formula, queries: Array, query: int, query_inverse: float, references: Array, row: int) -> float:
     """1 - cos, as half the squared distance between unit vectors: never negative, and 0 for a vector and itself."""
-    row_inverse = inverse_length(key, references, row)
+    row_inverse = inverse_length(formula, references, row)
     if query_inverse == 0 or row_inverse == 0:
         return 1.0
     first, second = simd.splat(query_inverse, np.float64, LANES), simd.splat(row_inverse, np.float64, LANES)
     squares = simd.splat(0, np.float64, LANES)
-    for start in range(0, key.width, LANES):
-        gap = normalized(key, queries, query, start) * first - normalized(key, references, row, start) * second
+    for start in range(0, formula.width, LANES):
+        gap = normalized(formula, queries, query, start) * first - normalized(formula, references, row, start) * second
         squares += gap * gap
     return min(float(simd.total(squares)) / 2, 2.0)
 
 
 @inlined
-def span(key: Key, exact: float) -> float:
+def span(formula: Formula, exact: float) -> float:
     """How far apart, in L1 or L2, the compared points of two vectors at that exact distance can lie."""
-    return math.sqrt(2 * exact) if key.metric == COSINE else exact * key.divisor
+    return math.sqrt(2 * exact) if formula.metric == COSINE else exact * formula.divisor

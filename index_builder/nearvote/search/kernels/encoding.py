@@ -15,12 +15,15 @@ def encode(
     metric: int, projection: Projection, tables: Tables, coordinates: Array, slack: Array, records: Array, cells: Array
 ) -> None:
     """Write each vector's records at all levels, and the cell whose centre is nearest, if there are centres yet."""
-    probes, distances = bounds.new_probes(tables, len(coordinates)), np.empty(BLOCK * len(tables.centres), np.float32)
+    quantised, distances = (
+        bounds.new_quantised(tables, len(coordinates)),
+        np.empty(BLOCK * len(tables.centres), np.float32),
+    )
     for row in range(len(coordinates)):
         for level in range(len(tables.starts) - 1):
             bounds.encode(metric, tables, coordinates, row, slack[row], level, records)
         if len(distances):
-            bounds.locate(metric, projection, tables, coordinates, slack, row, np.bool_(False), probes, distances)
+            bounds.locate(metric, projection, tables, coordinates, slack, row, np.bool_(False), quantised, distances)
             cells[row] = bounds.least(distances)
 
 
@@ -32,17 +35,19 @@ def measure(
 
     Stage 0 is how much the cell's squared distance exceeds the nearest cell's. The others are each level's estimate.
     """
-    levels, probes = len(tables.starts) - 1, bounds.new_probes(tables, len(coordinates))
+    levels, quantised = len(tables.starts) - 1, bounds.new_quantised(tables, len(coordinates))
     distances, lanes = np.empty(BLOCK * len(tables.centres), np.float32), np.empty(BLOCK, np.float32)
     for query in range(len(coordinates)):
-        bounds.locate(metric, projection, tables, coordinates, slack, query, np.bool_(True), probes, distances)
+        bounds.locate(metric, projection, tables, coordinates, slack, query, np.bool_(True), quantised, distances)
         nearest = distances[bounds.least(distances)]
         for place in range(places.shape[1]):
             position, cell = places[query, place, 0], places[query, place, 1]
             block, row = position // BLOCK, whole(tables.rows[position])
             slacks = simd.load(tables.blocks, bounds.slacks_at(tables, block), np.float32, BLOCK)
-            simd.store(lanes, 0, bounds.block_distances(metric, tables, tables.blocks, block, probes, query) - slacks)
+            simd.store(
+                lanes, 0, bounds.block_distances(metric, tables, tables.blocks, block, quantised, query) - slacks
+            )
             stages[query, place, 0] = distances[cell] ** 2 - nearest**2
-            stages[query, place, 1] = lanes[position % BLOCK] - probes.terms[query, 0, bounds.SLACK]
+            stages[query, place, 1] = lanes[position % BLOCK] - quantised.terms[query, 0, bounds.SLACK]
             for level in range(1, levels):
-                stages[query, place, 1 + level] = bounds.record_bound(metric, tables, row, level, probes, query)
+                stages[query, place, 1 + level] = bounds.record_bound(metric, tables, row, level, quantised, query)

@@ -1,4 +1,4 @@
-"""Keeping each query's k nearest, by (distance, row).
+"""Keeping each query's k nearest, by (distance, id).
 
 A query's rows of the result arrays are a max-heap while it is searched, so `distances[query, 0]` is the k-th best.
 """
@@ -8,118 +8,161 @@ from typing import NamedTuple
 import numpy as np
 
 from nearvote.contract import Array
-from nearvote.runtime.jit import inlined, kernel, subroutine
+from nearvote.runtime.jit import inlined, kernel, subroutine, whole
 from nearvote.search.kernels import simd
-from nearvote.search.kernels.distance import Key, distance_sum, finished, greatest_sum, inverse_length
+from nearvote.search.kernels.distance import Formula, distance_sum, finished, greatest_sum, inverse_length
 
-MISSING = -1  # the row, at distance infinity, that fills a result with fewer than k neighbours
-_TILE = 16  # queries that share one read of a run of references
-_RUN_BYTES = 16_384  # which stays in the nearest cache
+MISSING = -1  # the id, at distance infinity, that fills a result with fewer than k neighbours
+RUN = 64  # references whose verdicts make one word of bits
+_TILE = 16  # queries that share one read of a piece of a run
+_PIECE_BYTES = 16_384  # which stays in the nearest cache
 
 
 class Nearest(NamedTuple):
-    """The arrays that a search fills, both (queries, k), and the distance that a neighbour must exceed."""
+    """The arrays that a search fills, both (queries, k), and what it fills them from."""
 
-    rows: Array
+    ids: Array
     distances: Array
-    beyond: float  # -1 takes every reference; 0 leaves out those equal to the query
+    resume: bool  # whether they hold an earlier result, which the search goes on from
+    skip_copies: bool  # whether references at distance 0 are left out
+    id_of: Array  # by row
 
 
-@inlined
-def clear(nearest: Nearest, query: int) -> None:
-    """Start a query's heap."""
-    for place in range(nearest.rows.shape[1]):
-        nearest.rows[query, place], nearest.distances[query, place] = MISSING, np.inf
+@subroutine
+def begin(nearest: Nearest, query: int) -> None:
+    """Start a query's heap. An earlier result, reversed, is one already."""
+    ids, distances, k = nearest.ids, nearest.distances, nearest.ids.shape[1]
+    if nearest.resume:
+        for low in range(k // 2):
+            high = k - 1 - low
+            ids[query, low], ids[query, high] = ids[query, high], ids[query, low]
+            distances[query, low], distances[query, high] = distances[query, high], distances[query, low]
+    else:
+        for place in range(k):
+            ids[query, place], distances[query, place] = MISSING, np.inf
 
 
 @inlined
 def offer(nearest: Nearest, query: int, row: int, exact: float) -> None:
     """Keep the reference if it comes before the k-th best."""
-    if _before(exact, row, nearest.distances[query, 0], nearest.rows[query, 0]) and exact > nearest.beyond:
-        _replace_top(nearest.rows, nearest.distances, query, nearest.rows.shape[1], row, exact)
+    kth_best = nearest.distances[query, 0]
+    if exact <= kth_best and (exact > 0 or not nearest.skip_copies):
+        offered = nearest.id_of[row]
+        if _before(exact, offered, kth_best, nearest.ids[query, 0]):
+            _replace_top(nearest.ids, nearest.distances, query, nearest.ids.shape[1], offered, exact)
+
+
+@inlined
+def first_bits(count: int) -> int:
+    """A word whose lowest `count` bits are set, or all of them."""
+    return -1 if count >= RUN else (1 << count) - 1
 
 
 @subroutine
 def finish(nearest: Nearest, query: int) -> None:
     """Sort a query's heap, nearest first."""
-    rows, distances = nearest.rows, nearest.distances
-    for size in range(rows.shape[1] - 1, 0, -1):
-        row, exact = rows[query, size], distances[query, size]
-        rows[query, size], distances[query, size] = rows[query, 0], distances[query, 0]
-        _replace_top(rows, distances, query, size, row, exact)
+    ids, distances = nearest.ids, nearest.distances
+    for size in range(ids.shape[1] - 1, 0, -1):
+        item, exact = ids[query, size], distances[query, size]
+        ids[query, size], distances[query, size] = ids[query, 0], distances[query, 0]
+        _replace_top(ids, distances, query, size, item, exact)
 
 
 @inlined
-def _before(exact: float, row: int, other_exact: float, other_row: int) -> bool:
-    return (exact < other_exact) | ((exact == other_exact) & (row < other_row))
+def _before(exact: float, item: int, other_exact: float, other_item: int) -> bool:
+    return (exact < other_exact) | ((exact == other_exact) & (item < other_item))
 
 
 @subroutine
-def _replace_top(rows: Array, distances: Array, query: int, size: int, row: int, exact: float) -> None:
+def _replace_top(ids: Array, distances: Array, query: int, size: int, item: int, exact: float) -> None:
     simd.never_inline()
     place = 0
     while 2 * place + 1 < size:
         child = 2 * place + 1
         if child + 1 < size:
             child += _before(
-                distances[query, child], rows[query, child], distances[query, child + 1], rows[query, child + 1]
+                distances[query, child], ids[query, child], distances[query, child + 1], ids[query, child + 1]
             )
-        if not _before(exact, row, distances[query, child], rows[query, child]):
+        if not _before(exact, item, distances[query, child], ids[query, child]):
             break
-        rows[query, place], distances[query, place] = rows[query, child], distances[query, child]
+        ids[query, place], distances[query, place] = ids[query, child], distances[query, child]
         place = child
-    rows[query, place], distances[query, place] = row, exact
+    ids[query, place], distances[query, place] = item, exact
 
 
 @kernel
-def scan(key: Key, references: Array, queries: Array, rows: Array, distances: Array, beyond: float) -> None:
-    """Measure every reference. The last three arguments make a `Nearest`."""
-    nearest = Nearest(rows, distances, beyond)
-    inverses, run = np.empty(_TILE), _RUN_BYTES // references.shape[1] + 1
+def scan(
+    formula: Formula,
+    references: Array,
+    id_of: Array,
+    allowed: Array,
+    queries: Array,
+    ids: Array,
+    distances: Array,
+    resume: bool,
+    skip_copies: bool,
+) -> None:
+    """Measure every reference whose bit is set in `allowed`, or all if that is empty."""
+    nearest, inverses = Nearest(ids, distances, resume, skip_copies, id_of), np.empty(_TILE)
+    piece = min(_PIECE_BYTES // references.shape[1] + 1, RUN)
     for first in range(0, len(queries), _TILE):
         last = min(first + _TILE, len(queries))
         for query in range(first, last):
-            clear(nearest, query)
-            inverses[query - first] = inverse_length(key, queries, query)
-        for start in range(0, len(references), run):
-            for query in range(first, last):
-                _offer_run(
-                    key,
-                    references,
-                    start,
-                    min(start + run, len(references)),
-                    queries,
-                    query,
-                    inverses[query - first],
-                    nearest,
-                )
+            begin(nearest, query)
+            inverses[query - first] = inverse_length(formula, queries, query)
+        for start in range(0, len(references), RUN):
+            word = simd.load_one(allowed, start // 8, np.int64) if len(allowed) else first_bits(len(references) - start)
+            while word:
+                chosen = word & first_bits(simd.lowest_bit(word) + piece)
+                for query in range(first, last):
+                    _offer_run(formula, references, start, chosen, queries, query, inverses[query - first], nearest)
+                word ^= chosen
         for query in range(first, last):
             finish(nearest, query)
 
 
 @subroutine
 def _offer_run(
-    key: Key, references: Array, start: int, end: int, queries: Array, query: int, inverse: float, nearest: Nearest
+    formula: Formula,
+    references: Array,
+    start: int,
+    chosen: int,
+    queries: Array,
+    query: int,
+    inverse: float,
+    nearest: Nearest,
 ) -> None:
-    """Most references are too far, which their sums show before any root is taken."""
+    """Measure the rows from `start` on whose bits are set. Most are too far, which shows before any root is taken."""
     simd.never_inline()
-    limit = greatest_sum(key, nearest.distances[query, 0])
-    for row in range(start, end):
-        summed = distance_sum(key, queries, query, inverse, references, row)
+    limit = greatest_sum(formula, nearest.distances[query, 0])
+    while chosen:
+        row = start + simd.lowest_bit(chosen)
+        summed = distance_sum(formula, queries, query, inverse, references, row)
         if summed <= limit:
-            offer(nearest, query, row, finished(key, summed))
-            limit = greatest_sum(key, nearest.distances[query, 0])
+            offer(nearest, query, row, finished(formula, summed))
+            limit = greatest_sum(formula, nearest.distances[query, 0])
+        chosen &= chosen - 1
 
 
 @kernel
-def rerank(key: Key, references: Array, queries: Array, proposed: Array, rows: Array, distances: Array) -> None:
-    """Measure the rows proposed for each query, (queries, any number). Negative ones are passed over."""
-    nearest = Nearest(rows, distances, -1.0)
+def rerank(
+    formula: Formula,
+    references: Array,
+    id_of: Array,
+    queries: Array,
+    shortlists: Array,
+    ids: Array,
+    distances: Array,
+    resume: bool,
+    skip_copies: bool,
+) -> None:
+    """Measure each query's shortlist of rows, (queries, any number). Negative ones are passed over."""
+    nearest = Nearest(ids, distances, resume, skip_copies, id_of)
     for query in range(len(queries)):
-        clear(nearest, query)
-        inverse = inverse_length(key, queries, query)
-        for place in range(proposed.shape[1]):
-            row = proposed[query, place]
+        begin(nearest, query)
+        inverse = inverse_length(formula, queries, query)
+        for place in range(shortlists.shape[1]):
+            row = shortlists[query, place]
             if row >= 0:
-                _offer_run(key, references, row, row + 1, queries, query, inverse, nearest)
+                _offer_run(formula, references, row, whole(1), queries, query, inverse, nearest)
         finish(nearest, query)

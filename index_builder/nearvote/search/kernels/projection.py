@@ -1,7 +1,7 @@
 """Vectors -> short coordinates, level by level, whose distances never exceed the true ones.
 
-L2 and cosine: with any matrix B of norm at most 1, |x|^2 - |Bx|^2 is the square of a seminorm, the *remainder*. So the
-distance between (Bx, remainder of x) and (By, remainder of y) is at most |x - y|. B holds principal components as
+L2 and cosine: with any matrix B of norm at most 1, |x|^2 - |Bx|^2 is the square of a seminorm, the *residual*. So the
+distance between (Bx, residual of x) and (By, residual of y) is at most |x - y|. B holds principal components as
 int16, and x is rounded to int16 too, so the products are exact integers and only that rounding needs slack.
 
 L1: sums over any partition of the coordinates are no further apart than the vectors.
@@ -15,7 +15,7 @@ import numpy as np
 from nearvote.contract import Array
 from nearvote.runtime.jit import kernel, subroutine
 from nearvote.search.kernels import simd
-from nearvote.search.kernels.distance import L1, LANES, Key, inverse_length, normalized
+from nearvote.search.kernels.distance import L1, LANES, Formula, inverse_length, normalized
 from nearvote.search.kernels.tiles import BLOCK, TILE, multiply_four, multiply_one
 
 INT16_LENGTH = 32_000  # of a rounded vector or component: their product, and every part of it, fits int32
@@ -26,20 +26,20 @@ _GROUP = 16  # vectors that share one read of the components
 
 
 class Projection(NamedTuple):
-    """Points are moved by `centre` and multiplied by `zoom`, which brings the references to about unit length."""
+    """Points are moved by `centre` and multiplied by `inverse_radius`, so references have about unit length."""
 
-    centre: Array  # float64, padded like Key.offset
-    zoom: float
+    centre: Array  # float64, padded like Formula.offset
+    inverse_radius: float
     floor: float  # the least slack: what float64 may lose in making a point, before it is centred
     components: Array  # L2: int16, (blocks, padded d / 2, BLOCK, 2)
     gain: float  # L2: brings the components' norm to at most 1
-    # int32, (any, 2). L2: (start, count) of each level: `count` components and then their remainder.
+    # int32, (any, 2). L2: (start, count) of each level: `count` components and then their residual.
     # L1: (term, sum), in an order that adds every term up first. Both index the padded point, then the coordinates.
     recipe: Array
 
 
 @kernel
-def project(key: Key, projection: Projection, vectors: Array, coordinates: Array, slack: Array) -> None:
+def project(formula: Formula, projection: Projection, vectors: Array, coordinates: Array, slack: Array) -> None:
     """Fill the zeroed float32 `coordinates`, and the `slack` by which rounding may have moved each vector."""
     simd.never_inline()
     padded, group = len(projection.centre), min(_GROUP, len(vectors))
@@ -51,29 +51,29 @@ def project(key: Key, projection: Projection, vectors: Array, coordinates: Array
         count = min(_GROUP, len(vectors) - first)
         for member in range(count):
             row = first + member
-            length = _place(key, projection, vectors, row, point)
+            length = _place(formula, projection, vectors, row, point)
             slack[row] = FLOAT32_SLACK * length + projection.floor
-            if key.metric == L1:
+            if formula.metric == L1:
                 _sum_groups(projection.recipe, point, padded, coordinates, row)
             else:
                 slack[row] += _round(point, length, rounded, sizes, member)
-        if key.metric != L1:
+        if formula.metric != L1:
             _multiply(projection.components, rounded, count, products)
             for member in range(count):
                 _write_levels(projection, products, sizes, member, coordinates, first + member)
 
 
 @subroutine
-def _place(key: Key, projection: Projection, vectors: Array, row: int, point: Array) -> float:
-    """Write the moved and zoomed point, and return its length in the metric."""
-    inverse = simd.splat(inverse_length(key, vectors, row), np.float64, LANES)
-    zoom, sums = simd.splat(projection.zoom, np.float64, LANES), simd.splat(0, np.float64, LANES)
-    for start in range(0, key.width, LANES):
-        part = normalized(key, vectors, row, start) * inverse
-        part = (part - simd.load(projection.centre, 8 * start, np.float64, LANES)) * zoom
+def _place(formula: Formula, projection: Projection, vectors: Array, row: int, point: Array) -> float:
+    """Write the moved and rescaled point, and return its length in the metric."""
+    inverse = simd.splat(inverse_length(formula, vectors, row), np.float64, LANES)
+    inverse_radius, sums = simd.splat(projection.inverse_radius, np.float64, LANES), simd.splat(0, np.float64, LANES)
+    for start in range(0, formula.width, LANES):
+        part = normalized(formula, vectors, row, start) * inverse
+        part = (part - simd.load(projection.centre, 8 * start, np.float64, LANES)) * inverse_radius
         simd.store(point, 8 * start, part)
-        sums += simd.absolute(part) if key.metric == L1 else part * part
-    length = float(simd.total(sums)) if key.metric == L1 else math.sqrt(simd.total(sums))
+        sums += simd.absolute(part) if formula.metric == L1 else part * part
+    length = float(simd.total(sums)) if formula.metric == L1 else math.sqrt(simd.total(sums))
     if length < _FARTHEST:
         return length
     for at in range(len(projection.centre)):
@@ -125,7 +125,7 @@ def _multiply(components: Array, rounded: Array, count: int, products: Array) ->
 def _write_levels(
     projection: Projection, products: Array, sizes: Array, member: int, coordinates: Array, row: int
 ) -> None:
-    """The remainder loses up to 2^-22 of the vector's length to cancellation, which FLOAT32_SLACK covers."""
+    """The residual loses up to 2^-22 of the vector's length to cancellation, which FLOAT32_SLACK covers."""
     unit, done, left = sizes[member, 0], 0, sizes[member, 1]
     for level in range(len(projection.recipe)):
         start, count = projection.recipe[level, 0], projection.recipe[level, 1]

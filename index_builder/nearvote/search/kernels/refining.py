@@ -7,8 +7,8 @@ import numpy as np
 from nearvote.contract import Array
 from nearvote.runtime.jit import inlined, subroutine, whole
 from nearvote.search.kernels import bounds, simd
-from nearvote.search.kernels.bounds import Probes, Tables
-from nearvote.search.kernels.distance import Key, distance_sum, finished, inverse_length, span
+from nearvote.search.kernels.bounds import Allowed, Quantised, Tables
+from nearvote.search.kernels.distance import Formula, distance_sum, finished, inverse_length, span
 from nearvote.search.kernels.nearest import Nearest, offer
 from nearvote.search.kernels.projection import FLOAT32_SLACK
 
@@ -33,14 +33,15 @@ class Scratch(NamedTuple):
 class Job(NamedTuple):
     """Everything that one traversal reads and writes."""
 
-    key: Key
+    formula: Formula
     tables: Tables
-    zoom: float
+    allowed: Allowed
+    inverse_radius: float
     references: Array
     queries: Array
-    efforts: Array  # float32: the cells', then each level's
+    efforts: Array  # float32, for the query in hand: the cells', then each level's
     nearest: Nearest
-    probes: Probes
+    quantised: Quantised
     scratch: Scratch
 
 
@@ -53,7 +54,7 @@ def settle(job: Job, query: int) -> None:
     wave = end
     if scratch.reaches[query] == np.inf:
         sort_roughly(scratch, rows, scores, end)
-        wave = _WAVE + _WAVE_PER_NEIGHBOUR * job.nearest.rows.shape[1]
+        wave = _WAVE + _WAVE_PER_NEIGHBOUR * job.nearest.ids.shape[1]
     while start < end:
         stop, count = min(start + wave, end), whole(0)
         limit = scratch.reaches[query] * job.efforts[1]
@@ -79,7 +80,7 @@ def _sift(job: Job, query: int, level: int, rows: Array, scores: Array, count: i
             prefetch_row(tables.records, rows[place + ahead], offset, size)
         if place >= 0:
             row = whole(rows[place])
-            bound = bounds.record_bound(job.key.metric, tables, row, level, job.probes, query)
+            bound = bounds.record_bound(job.formula.metric, tables, row, level, job.quantised, query)
             rows[kept], scores[kept] = row, bound
             kept += not bound > limit
     return kept
@@ -87,21 +88,29 @@ def _sift(job: Job, query: int, level: int, rows: Array, scores: Array, count: i
 
 @inlined
 def _measure(job: Job, query: int, rows: Array, scores: Array, count: int) -> None:
-    key, reaches, effort = job.key, job.scratch.reaches, job.efforts[-1]
+    formula, reaches, effort = job.formula, job.scratch.reaches, job.efforts[-1]
     size = min(job.references.shape[1], _AHEAD)
-    ahead, inverse = _AHEAD // max(size, _LINE), inverse_length(key, job.queries, query) if count else 0.0
+    ahead, inverse = _AHEAD // max(size, _LINE), inverse_length(formula, job.queries, query) if count else 0.0
     for place in range(-ahead, count):
         if place + ahead < count and not scores[place + ahead] > reaches[query] * effort:
             prefetch_row(job.references, rows[place + ahead], 0, size)
+            simd.prefetch(job.nearest.id_of, 8 * rows[place + ahead])
         if place >= 0 and not scores[place] > reaches[query] * effort:
             row = whole(rows[place])
             offer(
                 job.nearest,
                 query,
                 row,
-                finished(key, distance_sum(key, job.queries, query, inverse, job.references, row)),
+                finished(formula, distance_sum(formula, job.queries, query, inverse, job.references, row)),
             )
-            reaches[query] = span(key, job.nearest.distances[query, 0]) * job.zoom * (1 + FLOAT32_SLACK)
+            update_reach(job, query)
+
+
+@inlined
+def update_reach(job: Job, query: int) -> None:
+    """Bring the query's reach in line with its k-th best."""
+    kth_best = job.nearest.distances[query, 0]
+    job.scratch.reaches[query] = span(job.formula, kth_best) * job.inverse_radius * (1 + FLOAT32_SLACK)
 
 
 @inlined

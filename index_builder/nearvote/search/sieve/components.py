@@ -17,7 +17,7 @@ _NEGLIGIBLE = 1e-10  # of the greatest variance: a direction below it is roundin
 
 
 class Components:
-    """A level of width w is w - 1 components and their remainder."""
+    """A level of width w is w - 1 components and their residual."""
 
     def __init__(self, points: Array, most: int) -> None:
         count, width = points.shape

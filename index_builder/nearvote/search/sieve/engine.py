@@ -1,5 +1,6 @@
 """The sieve as a searcher."""
 
+import hashlib
 from functools import cached_property
 from typing import Any, Self
 
@@ -7,21 +8,35 @@ import numpy as np
 
 from nearvote.contract import Array
 from nearvote.runtime import native_threads, run_parts, step
-from nearvote.search.calibration import Evidence
+from nearvote.search.calibration import DILUTIONS, Evidence, ladder
 from nearvote.search.kernels import aligned, raw, read_only
-from nearvote.search.kernels.bounds import Tables
+from nearvote.search.kernels.bounds import Allowed, Tables
 from nearvote.search.kernels.bundle import Bundle, bundle
 from nearvote.search.kernels.encoding import measure
 from nearvote.search.kernels.projection import Projection
 from nearvote.search.kernels.traversal import traverse
+from nearvote.search.mask import Mask
 from nearvote.search.references import References
+from nearvote.search.request import Request
 from nearvote.search.results import Found, Stored
-from nearvote.search.searcher import Searcher, fill
-from nearvote.search.sieve import layout
+from nearvote.search.searcher import OUTGROWN, Searcher
+from nearvote.search.sieve import packing
 from nearvote.search.sieve.plan import USUAL_K, Plan, coordinates_of, make_plan
+from nearvote.search.sieve.selection import Selection, everything
 from nearvote.search.space import Space
 
-_LIKENESS_PAIRS, _LIKENESS_QUANTILE = 500, 0.99
+_COSINE_PAIRS, _COSINE_QUANTILE = 500, 0.99
+_STORED_AS = {"inverse_radius": "zoom", "residual_cosines": "likeness"}
+_SPARSE = float(DILUTIONS[-1])  # references for each allowed one
+_NOT_SHARED = np.empty((0, 0), np.float32), np.empty(0)
+# Allowed references, and values of them in floats, that are measured in the time that a traversal takes to start.
+_FEW_IN_INTEGERS, _FEW_VALUES = 384, 1 << 16
+_REPACKED_PER_QUERY, _REPACKING_QUERIES = 64, 32  # repacking's cost in references and at least, against a query's gain
+
+
+def _topped(efforts: Array) -> Array:
+    """The rungs, and the exact one above them."""
+    return np.vstack([efforts, [np.inf] + [1] * (efforts.shape[1] - 1)]).astype(np.float32, order="C")
 
 
 class Sieve(Searcher):
@@ -32,13 +47,22 @@ class Sieve(Searcher):
     def __init__(self, space: Space, references: References, projection: Projection, tables: Tables) -> None:
         super().__init__(space, references)
         self._projection, self._tables = projection, tables
-        self._exact = np.array([np.inf] + [1] * (len(tables.starts) - 1), np.float32)
+        self._exact = _topped(np.empty((0, len(tables.starts))))
 
     @cached_property
     def _bundle(self) -> Bundle:
         """Made by the first search, so that opening an index to describe it loads no kernel."""
-        made: Bundle = bundle(self.space.key, self._projection, self._tables, raw(self.references.values))
-        return made
+        return self._bundled(self._tables, everything(self._tables))
+
+    @cached_property
+    def _places(self) -> Array:
+        return packing.places(self._tables)
+
+    @cached_property
+    def _digest(self) -> bytes:
+        """Equal for sieves that give a query the same coordinates."""
+        fields = (*self._projection, self._tables.starts)
+        return hashlib.sha256(b"".join(np.asarray(field).tobytes() for field in fields)).digest()
 
     @classmethod
     def plan(cls, space: Space, references: References, threads: int) -> Plan:
@@ -51,33 +75,89 @@ class Sieve(Searcher):
         """Index the references."""
         plan = plan or cls.plan(space, references, threads)
         with step("Training cells"):
-            tables = layout.train(space, references, plan, threads)
-        encoded = layout.encode_all(space, plan.projection, tables, references.values, threads)
-        return cls(space, references, plan.projection, layout.pack(space.key.metric, tables, encoded))
+            tables = packing.train(space, references, plan, threads)
+        encoded = packing.encode_all(space, plan.projection, tables, references.values, threads)
+        return cls(space, references, plan.projection, packing.pack(space.formula.metric, tables, encoded))
 
-    def _nearest(self, queries: Array, k: int, effort: Array | None, threads: int, beyond: float = -1.0) -> Found:
-        efforts = self._exact if effort is None else effort
-        return fill(
-            lambda part, ids, found: traverse(self._bundle, raw(part), efforts, ids, found, beyond), queries, k, threads
-        )
+    def _like(self, references: References, threads: int) -> Self:
+        if packing.cells_for(len(references.ids) // OUTGROWN) > len(self._tables.cells):
+            return self.build(self.space, references, threads)
+        encoded = packing.encode_all(self.space, self._projection, self._tables, references.values, threads)
+        tables = packing.pack(self.space.formula.metric, self._tables, encoded)
+        return type(self)(self.space, references, self._projection, tables)
 
-    def _others(self, queries: Array, k: int, threads: int) -> Found:
-        return self._nearest(queries, k, None, threads, beyond=0.0)
+    def _nearest(self, request: Request) -> Found:
+        values, _, _, efforts, allowed, _, projected, _ = request
+        if allowed is None:
+            sieve = self._bundle
+        elif self._are_few(allowed.count, values):
+            return self._scan(request)
+        else:
+            sieve, sparse = self._masked(allowed, len(values))
+            efforts = None if sparse else efforts
+        coordinates, known = _NOT_SHARED, False
+        if projected is not None:
+            known = self._digest in projected
+            shape = len(values), self._tables.starts[-1]
+            coordinates = projected[self._digest] if known else (np.zeros(shape, np.float32), np.empty(len(values)))
+        shared = sieve, self._exact if efforts is None else efforts, known
+        found = request.run(traverse, shared, (raw(values), *coordinates))
+        if projected is not None:
+            projected[self._digest] = coordinates
+        return found
+
+    def _are_few(self, count: int, queries: Array) -> bool:
+        if count * self.space.width <= _FEW_VALUES:
+            return True
+        return count <= _FEW_IN_INTEGERS and queries.dtype == np.uint8 and self.references.in_integers(self.space)
+
+    def _masked(self, mask: Mask, queries: int) -> tuple[Bundle, bool]:
+        """The bundle to search, and whether the mask is sparse.
+
+        A sparse mask wastes most lanes of the blocks that are read. Once it has served enough queries to pay for it,
+        its references are packed together. Its searches are exact, so that changes no answer.
+        """
+        selection, sparse = mask.derived(self, self._selection), mask.count * _SPARSE <= mask.size
+        if sparse and selection.repacked is None:
+            selection.served += queries
+            if selection.served > _REPACKING_QUERIES + mask.count // _REPACKED_PER_QUERY:
+                rows = mask.rows
+                tables = packing.subset(self.space.formula.metric, self._tables, rows, self._places[rows])
+                selection.repacked = self._bundled(tables, everything(tables))
+        if selection.repacked is not None:
+            return selection.repacked, sparse
+        if selection.bundle is None:
+            selection.bundle = self._bundled(self._tables, selection.allowed())
+        return selection.bundle, sparse
+
+    def _selection(self, mask: Mask) -> Selection:
+        return Selection.of(mask, self._tables, self._places)
+
+    def _bundled(self, tables: Tables, allowed: Allowed) -> Bundle:
+        made: Bundle = bundle(self.space.formula, self._projection, tables, allowed, self._raw, self.ids)
+        return made
+
+    @staticmethod
+    def _ladder_of(efforts: Array, k: int, recall: float) -> Array | None:
+        rungs = ladder(efforts, k, recall)
+        return None if rungs is None else _topped(rungs)
 
     def _evidence(self, queries: Array, rows: Array, distances: Array, threads: int) -> Evidence:
         if self.space.metric != "l1":
-            self._tables = self._tables._replace(likeness=read_only(self._likeness(queries, rows, distances)))
+            self._tables = self._tables._replace(
+                residual_cosines=read_only(self._residual_cosines(queries, rows, distances))
+            )
             del self._bundle  # it holds the old tables
         projection, tables = self._projection, self._tables
-        stages, places = np.empty((*rows.shape, len(self._exact)), np.float32), layout.places(tables)[rows]
+        stages, places = np.empty((*rows.shape, len(tables.starts)), np.float32), packing.places(tables)[rows]
 
         def work(part: slice) -> None:
             coordinates, slack = coordinates_of(self.space, projection, tables.starts[-1], queries[part])
-            measure(self.space.key.metric, projection, tables, coordinates, slack, places[part], stages[part])
+            measure(self.space.formula.metric, projection, tables, coordinates, slack, places[part], stages[part])
 
         run_parts(work, len(queries), 256, threads)
-        reaches = np.maximum(self.space.spans(distances) * projection.zoom, 1e-15)
-        powers = np.array([2] + [1] * (len(self._exact) - 1))  # the cells' stage is in squares
+        reaches = np.maximum(self.space.spans(distances) * projection.inverse_radius, 1e-15)
+        powers = np.array([2] + [1] * (len(tables.starts) - 1))  # the cells' stage is in squares
 
         def needs(k: int) -> Array:
             # A positive effort keeps its product with an infinite k-th best, at a search's start, a number.
@@ -85,48 +165,40 @@ class Sieve(Searcher):
             return np.clip(ratios, 1e-6, 1e30).astype(np.float32)
 
         def trial(k: int, efforts: Array, count: int) -> Array:
-            found = self._nearest(queries[:count], k, efforts, threads, beyond=0.0)
+            found = self._nearest(Request(queries[:count], k, threads, _topped(efforts[None]), skip_copies=True))
             recalls: Array = (found.distances <= distances[:count, k - 1, None]).mean(axis=1)
             return recalls
 
         return Evidence(needs, trial)
 
-    def _likeness(self, queries: Array, rows: Array, distances: Array) -> Array:
-        """`Tables.likeness`, from pairs of a query and one of its nearest few."""
-        pairs = np.arange(min(len(queries), _LIKENESS_PAIRS))
+    def _residual_cosines(self, queries: Array, rows: Array, distances: Array) -> Array:
+        """`Tables.residual_cosines`, from pairs of a query and one of its nearest few."""
+        pairs = np.arange(min(len(queries), _COSINE_PAIRS))
         ranks = pairs % min(rows.shape[1], USUAL_K)
         first, second = (
             coordinates_of(self.space, self._projection, self._tables.starts[-1], values)[0].astype(float)
             for values in (queries[pairs], self.references.values[rows[pairs, ranks]])
         )
-        squares = (self.space.spans(distances[pairs, ranks]) * self._projection.zoom) ** 2
-        likeness = []
+        squares = (self.space.spans(distances[pairs, ranks]) * self._projection.inverse_radius) ** 2
+        residual_cosines = []
         for start, count in self._projection.recipe:
-            # The squared distance exceeds the squared bound by 2 * (1 - cosine) * the two remainders' product.
+            # The squared distance exceeds the squared bound by 2 * (1 - cosine) * the two residuals' product.
             excess = squares - np.square(first - second)[:, start : start + count + 1].sum(axis=1)
             products = np.maximum(2 * first[:, start + count] * second[:, start + count], 1e-12)
-            likeness.append(np.quantile(1 - excess / products, _LIKENESS_QUANTILE))
-        clipped: Array = np.clip(likeness, 0, 1)
+            residual_cosines.append(np.quantile(1 - excess / products, _COSINE_QUANTILE))
+        clipped: Array = np.clip(residual_cosines, 0, 1)
         return clipped
 
-    def _updated(self, references: References, kept: Array, threads: int) -> Self:
-        metric, fresh = self.space.key.metric, references.values[np.count_nonzero(kept) :]
-        more = layout.encode_all(self.space, self._projection, self._tables, fresh, threads)
-        pairs = zip(layout.unpack(metric, self._tables), more, strict=True)
-        encoded = layout.Encoded(*(np.concatenate([old[kept], new]) for old, new in pairs))
-        return type(self)(self.space, references, self._projection, layout.pack(metric, self._tables, encoded))
-
-    def _retrained(self, references: References, threads: int) -> Self:
-        return self.build(self.space, references, threads)
-
     def _export(self) -> Stored:
-        fields: dict[str, Any] = self._projection._asdict() | self._tables._asdict()
+        named: dict[str, Any] = self._projection._asdict() | self._tables._asdict()
+        fields = {_STORED_AS.get(name, name): field for name, field in named.items()}
         arrays = {name: field for name, field in fields.items() if isinstance(field, np.ndarray)}
         return Stored({name: field for name, field in fields.items() if name not in arrays}, arrays)
 
     @classmethod
     def _restore(cls, space: Space, references: References, stored: Stored) -> Self:
         def fields(names: tuple[str, ...]) -> list[Any]:
-            return [aligned(stored.arrays[name]) if name in stored.arrays else stored.settings[name] for name in names]
+            keys = (_STORED_AS.get(name, name) for name in names)
+            return [aligned(stored.arrays[key]) if key in stored.arrays else stored.settings[key] for key in keys]
 
         return cls(space, references, Projection(*fields(Projection._fields)), Tables(*fields(Tables._fields)))

@@ -25,7 +25,7 @@ WIDTHS = (
 
 
 class Bounds(Protocol):
-    """Lower bounds of several widths, learned from centred and zoomed points."""
+    """Lower bounds of several widths, learned from centred and rescaled points."""
 
     widths: list[int]  # ascending
 

@@ -11,6 +11,7 @@ from nearvote.search.kernels import aligned, raw, read_only
 from nearvote.search.kernels.bounds import TRAILER
 from nearvote.search.kernels.projection import LEAST_SLACK, Projection, project
 from nearvote.search.references import References
+from nearvote.search.request import Request
 from nearvote.search.searcher import scan_all
 from nearvote.search.sieve import levels
 from nearvote.search.sieve.components import Components
@@ -45,7 +46,7 @@ class Plan(NamedTuple):
 def coordinates_of(space: Space, projection: Projection, count: int, values: Array) -> tuple[Array, Array]:
     """The values' `count` coordinates at all levels, and each one's slack."""
     coordinates, slack = np.zeros((len(values), count), np.float32), np.empty(len(values))
-    project(space.key, projection, raw(values), coordinates, slack)
+    project(space.formula, projection, raw(values), coordinates, slack)
     return coordinates, slack
 
 
@@ -62,8 +63,8 @@ def _plan_within(space: Space, references: References, budget: int, threads: int
     """The best plan whose records take at most `budget` bytes a reference."""
     count, row_bytes = len(references.ids), references.values[0].nbytes
     sample = references.values[references.sample(min(_SAMPLE, _SAMPLE_VALUES // space.width + 1))]
-    points, centre, zoom = _centred(space, sample)
-    floor = LEAST_SLACK * (1 + zoom * float(np.abs(centre).sum() + (space.metric == "cosine")))
+    points, centre, inverse_radius = _centred(space, sample)
+    floor = LEAST_SLACK * (1 + inverse_radius * float(np.abs(centre).sum() + (space.metric == "cosine")))
     # Past `affordable` components, projecting a query would cost a quarter of measuring every reference.
     affordable = max(int(count * _VALUE_BYTE / _PRODUCT / 4), levels.WIDTHS[0])
     bounds: levels.Bounds = (
@@ -73,7 +74,7 @@ def _plan_within(space: Space, references: References, budget: int, threads: int
 
     def projection(widths: Sequence[int]) -> Projection:
         components, gain, recipe = bounds.fields(widths)
-        return Projection(centre, zoom, floor, aligned(components), gain, read_only(recipe))
+        return Projection(centre, inverse_radius, floor, aligned(components), gain, read_only(recipe))
 
     shares = _surviving_shares(space, sample, projection(bounds.widths), bounds.widths, count, threads)
     converting = 0 if references.in_integers(space) else _FLOAT64_VALUE * space.width
@@ -94,27 +95,28 @@ def _plan_within(space: Space, references: References, budget: int, threads: int
 
 
 def _centred(space: Space, sample: Array) -> tuple[Array, Array, float]:
-    """The sample's float32 points, centred and brought to about unit length, with the centre and zoom that do it."""
+    """The sample's float32 points, centred and brought to about unit length, with the centre and factor used."""
     parts = list(chunks(*sample.shape))
     centre = sum(space.points(sample[part]).sum(axis=0) for part in parts) / len(sample)
     size = sum(np.linalg.norm(space.points(sample[part]) - centre, axis=1).sum() for part in parts) / len(sample)
-    zoom = float(1 / size) if size > 1e-100 else 1.0
+    inverse_radius = float(1 / size) if size > 1e-100 else 1.0
     points = np.empty(sample.shape, np.float32)
     for part in parts:
-        points[part] = np.clip((space.points(sample[part]) - centre) * zoom, -1e6, 1e6)
-    return points, read_only(np.pad(centre, (0, len(space.key.offset) - space.width))), zoom
+        points[part] = np.clip((space.points(sample[part]) - centre) * inverse_radius, -1e6, 1e6)
+    return points, read_only(np.pad(centre, (0, len(space.formula.offset) - space.width))), inverse_radius
 
 
 def _surviving_shares(
     space: Space, sample: Array, projection: Projection, widths: Sequence[int], count: int, threads: int
 ) -> dict[int, float]:
     """For each width, the share of references whose bound is within a query's k-th best distance."""
-    from nearvote.search.proposals import pairwise
+    from nearvote.search.reranking import pairwise
 
     probes = min(_PROBES, len(sample))
     rank = min(-(-USUAL_K * len(sample) // count), len(sample))
-    kth = scan_all(space, sample, sample[:probes], rank, threads, beyond=0.0).distances[:, -1:]
-    reach = space.spans(kth) * projection.zoom * _LOOSENESS
+    request = Request(sample[:probes], rank, threads, skip_copies=True)
+    kth = scan_all(space, raw(sample), read_only(np.arange(len(sample))), request).distances[:, -1:]
+    reach = space.spans(kth) * projection.inverse_radius * _LOOSENESS
     starts = levels.starts(widths)
     coordinates, _ = coordinates_of(space, projection, starts[-1], sample)
     shares = {}

@@ -8,7 +8,7 @@ import numpy as np
 from nearvote.contract import Array
 from nearvote.runtime import run_parts, step
 from nearvote.search.kernels import aligned, aligned_empty, read_only
-from nearvote.search.kernels.bounds import MIDDLE, TRAILER, Tables
+from nearvote.search.kernels.bounds import MIDDLE, STEP, TRAILER, Tables
 from nearvote.search.kernels.distance import L1, LANES
 from nearvote.search.kernels.encoding import encode
 from nearvote.search.kernels.projection import Projection
@@ -23,6 +23,7 @@ _TRAINING_PER_CELL, _ITERATIONS = 32, 10
 _STRAY_SHARE = 0.0005  # of the sample, left outside the grid at each end, so that a stray value can't coarsen it
 _STEP_RANGE = 64  # an L2 level's coarsest step against its finest; more would cost a query's weights their precision
 _BOX_COMPONENTS = 16  # later ones vary as much within a cell as between cells
+_SUBSET_CELL = 4 * BLOCK  # references in a subset's usual cell
 _PART = 512  # references that a thread encodes at a time
 
 
@@ -34,11 +35,16 @@ class Encoded(NamedTuple):
     cells: Array  # int64, (n,)
 
 
+def cells_for(count: int) -> int:
+    """How many cells are trained on that many references."""
+    return min(_CELLS_PER_ROOT * math.isqrt(count), -(-count // BLOCK))
+
+
 def train(space: Space, references: References, plan: Plan, threads: int) -> Tables:
     """Tables with a grid and cell centres, but no references yet."""
-    from nearvote.search.proposals import k_means
+    from nearvote.search.reranking import k_means
 
-    cells = min(_CELLS_PER_ROOT * math.isqrt(len(references.ids)), -(-len(references.ids) // BLOCK))
+    cells = cells_for(len(references.ids))
     starts, rows = levels.starts(plan.widths), references.sample(_TRAINING_PER_CELL * cells, seed=2)
     coordinates = np.empty((len(rows), starts[-1]), np.float32)
 
@@ -46,13 +52,13 @@ def train(space: Space, references: References, plan: Plan, threads: int) -> Tab
         coordinates[part], _ = coordinates_of(space, plan.projection, starts[-1], references.values[rows[part]])
 
     run_parts(project, len(rows), _PART, threads)
-    width = plan.widths[0] + -plan.widths[0] % _interleaving(space.key.metric)
+    width = plan.widths[0] + -plan.widths[0] % _interleaving(space.formula.metric)
     nothing = read_only(np.empty((0, 0), np.uint8))
     tables = Tables(
         read_only(starts),
         width,
-        aligned(_grid(space.key.metric, coordinates, starts, plan.widths)),
-        likeness=read_only(np.ones(len(plan.widths))),
+        aligned(_grid(space.formula.metric, coordinates, starts, plan.widths)),
+        residual_cosines=read_only(np.ones(len(plan.widths))),
         blocks=nothing,
         rows=read_only(np.empty(0, np.int32)),
         records=nothing,
@@ -63,8 +69,8 @@ def train(space: Space, references: References, plan: Plan, threads: int) -> Tab
     centres = np.zeros((cells, starts[-1]), np.float32)
     padded = width + -width % LANES  # with zeros: FAISS takes twenty times as long over 4 coordinates as over 8
     centres[:, :padded] = k_means(np.clip(coordinates[:, :padded], -1e6, 1e6), cells, _ITERATIONS, threads)
-    first = _encoded(space.key.metric, plan.projection, tables, centres, np.zeros(cells)).first
-    return tables._replace(centres=_blocks(space.key.metric, first, np.arange(cells + -cells % BLOCK) % cells))
+    first = _encoded(space.formula.metric, plan.projection, tables, centres, np.zeros(cells)).first
+    return tables._replace(centres=_centre_blocks(space.formula.metric, first))
 
 
 def encode_all(space: Space, projection: Projection, tables: Tables, values: Array, threads: int) -> Encoded:
@@ -76,7 +82,7 @@ def encode_all(space: Space, projection: Projection, tables: Tables, values: Arr
     def work(part: slice) -> None:
         coordinates, slack = coordinates_of(space, projection, starts[-1], values[part])
         for target, source in zip(
-            whole, _encoded(space.key.metric, projection, tables, coordinates, slack), strict=True
+            whole, _encoded(space.formula.metric, projection, tables, coordinates, slack), strict=True
         ):
             target[part] = source
         advance(len(slack))
@@ -103,18 +109,24 @@ def pack(metric: int, tables: Tables, encoded: Encoded) -> Tables:
     )
 
 
-def unpack(metric: int, tables: Tables) -> Encoded:
-    """The inverse of `pack`."""
-    split = BLOCK * tables.first_width
-    parts = [_separated(tables.blocks[:, :split], _interleaving(metric)), _separated(tables.blocks[:, split:], 4)]
-    positions, cells = places(tables).T
-    return Encoded(np.hstack(parts)[positions], tables.records, cells)
+def subset(metric: int, tables: Tables, rows: Array, places: Array) -> Tables:
+    """Tables whose first level holds only these rows, found at `places`, in few enough cells to fill their blocks."""
+    positions, old_cells = places.T
+    kept = np.unique(np.sort(old_cells)[::_SUBSET_CELL])
+    centres = _gathered(metric, tables.centres, np.arange(len(tables.cells)))
+    points = (centres[:, :-TRAILER] - np.float32(MIDDLE)) * tables.grid[STEP, : tables.first_width]
+    joins = np.argmin(np.square(points[kept]).sum(axis=1) - 2 * points @ points[kept].T, axis=1)
+    coarse = tables._replace(cells=tables.cells[kept], centres=_centre_blocks(metric, centres[kept]))
+    packed = pack(
+        metric, coarse, Encoded(_gathered(metric, tables.blocks, positions), tables.records, joins[old_cells])
+    )
+    return packed._replace(rows=read_only(rows.astype(np.int32)[packed.rows]))
 
 
 def places(tables: Tables) -> Array:
     """Each row's position in the blocks and its cell, (n, 2)."""
     positions = _positions(tables.cells)
-    found = np.empty((len(positions), 2), np.int64)
+    found = np.empty((len(positions), 2), np.int32)
     found[tables.rows[positions], 0] = positions
     found[tables.rows[positions], 1] = np.repeat(np.arange(len(tables.cells)), tables.cells[:, 1])
     return found
@@ -180,11 +192,18 @@ def _blocks(metric: int, first: Array, rows: Array) -> Array:
     return read_only(blocks)
 
 
+def _centre_blocks(metric: int, first: Array) -> Array:
+    return _blocks(metric, first, np.arange(len(first) + -len(first) % BLOCK) % len(first))
+
+
 def _interleaved(rows: Array, run: int) -> Array:
     """Turn each BLOCK rows into one, which takes `run` bytes from each in turn."""
     return rows.reshape(len(rows) // BLOCK, BLOCK, -1, run).transpose(0, 2, 1, 3).reshape(len(rows) // BLOCK, -1)
 
 
-def _separated(blocks: Array, run: int) -> Array:
-    """The inverse of `_interleaved`."""
-    return blocks.reshape(len(blocks), -1, BLOCK, run).transpose(0, 2, 1, 3).reshape(len(blocks) * BLOCK, -1)
+def _gathered(metric: int, blocks: Array, positions: Array) -> Array:
+    """The inverse of `_blocks`, for some positions."""
+    block, lane = np.divmod(positions, BLOCK)
+    parts = (blocks[:, : -BLOCK * TRAILER], _interleaving(metric)), (blocks[:, -BLOCK * TRAILER :], 4)
+    runs = (part.view(f"u{run}").reshape(len(blocks), -1, BLOCK)[block, :, lane] for part, run in parts)
+    return np.hstack([np.ascontiguousarray(run).view(np.uint8) for run in runs])

@@ -1,8 +1,10 @@
-"""FAISS proposes, the key decides: what the flat and IVF kinds share."""
+"""FAISS draws up a shortlist, and the exact distance re-ranks it: what the flat and IVF kinds share."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any, Self
 
 import faiss
@@ -12,9 +14,11 @@ from nearvote.contract import Array
 from nearvote.runtime import run_parts, step
 from nearvote.search.kernels import raw
 from nearvote.search.kernels.nearest import rerank
+from nearvote.search.mask import Mask
 from nearvote.search.references import References
+from nearvote.search.request import Request
 from nearvote.search.results import Found, Stored
-from nearvote.search.searcher import Searcher, fill, scan_all
+from nearvote.search.searcher import Searcher
 from nearvote.search.space import Space, chunks
 
 _ROUNDING = 2.0**-24  # of float32
@@ -61,24 +65,38 @@ def faiss_search(index: Any, points: Array, k: int, threads: int, parameters: An
     return scores, labels
 
 
-def faiss_scan(space: Space, held: Array, points: Array, k: int, threads: int) -> tuple[Array, Array]:
-    """`faiss_search` of a flat index's points, which divides those instead.
+def faiss_scan(
+    space: Space, held: Array, rows: Array | None, points: Array, k: int, threads: int
+) -> tuple[Array, Array]:
+    """`faiss_search` of a flat index's points, or of those `rows` of them, which divides those instead.
 
     A share of the queries could be too small for FAISS's matrix product, which is several times as fast as its loop.
+    A selector would rule the product out too, so rows are copied together, a chunk at a time.
     """
-    size = -(-len(held) // threads)
-    shape = -(-len(held) // size), len(points), k
-    scores, labels = np.empty(shape, np.float32), np.empty(shape, np.int64)
+    count, results = len(held if rows is None else rows), []
 
-    def work(part: slice) -> None:
+    def nearest(part: slice) -> tuple[Array, Array]:
+        scores, places = faiss.knn(points, held[part if rows is None else rows[part]], k, faiss_metric(space))
+        places = np.where(places < 0, places, places + part.start)
+        return scores, places if rows is None else np.where(places < 0, places, rows[places])
+
+    def merged(*parts: tuple[Array, Array]) -> tuple[Array, Array]:
+        return parts[0] if len(parts) == 1 else faiss.merge_knn_results(*map(np.stack, zip(*parts, strict=True)))
+
+    def work(share: slice) -> None:
+        size = count if rows is None else max(1, _BATCH_VALUES // space.width)
+        parts = (slice(start, min(start + size, share.stop)) for start in range(share.start, share.stop, size))
         with _openmp_threads(1):
-            scores[part.start // size], rows = faiss.knn(points, held[part], k, faiss_metric(space))
-        labels[part.start // size] = np.where(rows < 0, rows, rows + part.start)
+            results.append(reduce(merged, map(nearest, parts)))
 
-    run_parts(work, len(held), size, threads)
+    run_parts(work, count, -(-count // threads), threads)
     with _openmp_threads(1):
-        merged: tuple[Array, Array] = faiss.merge_knn_results(scores, labels)
-    return merged
+        return merged(*results)
+
+
+def faiss_selector(allowed: Mask | None) -> dict[str, Any]:
+    """The arguments that make FAISS's search parameters heed a mask, which must outlive them."""
+    return {} if allowed is None else {"sel": faiss.IDSelectorBitmap(len(allowed.bits), faiss.swig_ptr(allowed.bits))}
 
 
 def faiss_metric(space: Space) -> Any:
@@ -93,7 +111,7 @@ def faiss_points(space: Space, values: Array) -> Array:
         exact = space.points(values[part])
         if space.divisor != 1 and space.metric != "cosine":
             exact /= space.divisor
-        points[part] = np.clip(exact, -_FARTHEST, _FARTHEST) if space.key.scaled else exact
+        points[part] = np.clip(exact, -_FARTHEST, _FARTHEST) if space.formula.scaled else exact
     return points
 
 
@@ -121,51 +139,50 @@ class FaissSearcher(Searcher):
 
     @classmethod
     def filled(cls, space: Space, references: References, index: Any, threads: int) -> Self:
-        """Add the references that the trained `index` does not hold yet."""
-        fresh = references.values[index.ntotal :]
-        with step("Adding references", len(fresh)) as advance:
-            for part in chunks(len(fresh), space.width, _BATCH_VALUES):
-                faiss_build(index.add, faiss_points(space, fresh[part]), threads)
-                advance(len(fresh[part]))
+        """Add the references to the trained `index`."""
+        values = references.values
+        with step("Adding references", len(values)) as advance:
+            for part in chunks(len(values), space.width, _BATCH_VALUES):
+                faiss_build(index.add, faiss_points(space, values[part]), threads)
+                advance(len(values[part]))
         return cls(space, references, index)
 
-    def _decide(self, queries: Array, k: int, threads: int, parameters: Any = None) -> Found:
+    def _decide(self, request: Request) -> Found:
         """The true k nearest of the references that FAISS compares. Where it compares fewer than k, of them all."""
-        width = min(len(self), k + k // 4 + 8)
-        nearest = Found(np.empty((len(queries), k), np.int64), np.empty((len(queries), k)))
-        pending = np.arange(len(queries))
+        k, count = request.k, len(self) if request.allowed is None else request.allowed.count
+        width = k + k // 4 + 8
+        if width >= count:
+            return self._scan(request)
+        nearest = Found(np.empty((len(request.values), k), np.int64), np.empty((len(request.values), k)))
+        pending = np.arange(len(request.values))
         while len(pending):
             doubtful = []
             for part in chunks(len(pending), max(width, self.space.width // _WIDENING), _BATCH_VALUES):
                 chosen = pending[part]
-                found, proven = self._propose(queries[chosen], k, width, threads, parameters)
+                found, proven = self._rerank(
+                    request if len(chosen) == len(request.values) else request.part(chosen), width
+                )
                 nearest.ids[chosen], nearest.distances[chosen] = found
                 doubtful.append(chosen[~proven])
             pending = np.concatenate(doubtful)
             width *= _WIDENING
-            if len(pending) and width * _WIDENING > len(self):  # measuring every reference is now the cheaper way
-                found = scan_all(self.space, self.references.values, queries[pending], k, threads)
-                nearest.ids[pending], nearest.distances[pending] = found
+            if len(pending) and width * _WIDENING > count:  # measuring every reference is now the cheaper way
+                nearest.ids[pending], nearest.distances[pending] = self._scan(request.part(pending))
                 break
         return nearest
 
-    def _propose(self, queries: Array, k: int, width: int, threads: int, parameters: Any) -> tuple[Found, Array]:
-        """Re-rank `width` proposals. Also say for which queries no reference left unproposed can be among the k."""
-        points = faiss_points(self.space, queries)
+    def _rerank(self, request: Request, width: int) -> tuple[Found, Array]:
+        """Re-rank shortlists of `width`. Also say for which queries no reference left off can be among the k."""
+        points = faiss_points(self.space, request.values)
         # A lone query is slower on two threads than on one.
-        scores, proposed = self._shortlist(points, width, min(threads, len(queries)), parameters)
-        key, references = self.space.key, raw(self.references.values)
-
-        def work(part: Array, rows: Array, distances: Array) -> None:
-            rerank(key, references, raw(queries[part]), proposed[part], rows, distances)
-
-        nearest = fill(work, np.arange(len(queries)), k, threads)
+        scores, shortlists = self._shortlist(request, points, width, min(request.threads, len(points)))
+        nearest = request.run(rerank, (self.space.formula, self._raw, self.ids), (raw(request.values), shortlists))
         # Where FAISS ran out of references, the last score is the largest float32, which passes any usable ceiling.
         return nearest, scores[:, -1] > self._ceiling(points, nearest.distances[:, -1])
 
-    def _shortlist(self, points: Array, width: int, threads: int, parameters: Any) -> tuple[Array, Array]:
+    @abstractmethod
+    def _shortlist(self, request: Request, points: Array, width: int, threads: int) -> tuple[Array, Array]:
         """FAISS's best `width` scores for each point, and their rows."""
-        return faiss_search(self.index, points, width, threads, parameters)
 
     def _ceiling(self, points: Array, kth: Array) -> Array:
         """The highest score that FAISS can give a reference within `kth` of the query.
