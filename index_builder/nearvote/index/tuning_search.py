@@ -1,18 +1,15 @@
 """The exact neighbours of each fold's scored images among that fold's references."""
 
-import math
-from collections.abc import Callable, Iterator
-from functools import cache, partial
+from collections.abc import Iterator
 
 import numpy as np
 
 from nearvote.contract import Array
 from nearvote.index.tuning_folds import Fold
 from nearvote.index.tuning_grid import Search
-from nearvote.search import Found, Searcher, Space, build_searcher
+from nearvote.search import Found, Mask, Searcher, Space, build_searcher
 
 _BATCH_NEIGHBORS = 1 << 19  # held at a time
-_WIDENING = 4
 
 
 def search_folds(vectors: Array, folds: list[Fold], search: Search, threads: int) -> Iterator[tuple[int, Array, Found]]:
@@ -29,33 +26,11 @@ def search_folds(vectors: Array, folds: list[Fold], search: Search, threads: int
     whole = build(np.arange(len(vectors))) if unfitted and len(folds) > 1 else None
     size = max(1, _BATCH_NEIGHBORS // k)
     for number, fold in enumerate(folds):
-        own = cache(partial(build, fold.references))
-        allowed = np.zeros(len(vectors), np.bool_)
-        allowed[fold.references] = True
+        searcher, allowed = whole, None
+        if searcher is None:
+            searcher = build(fold.references)
+        else:
+            allowed = Mask(np.isin(searcher.ids, fold.references))
         for start in range(0, len(fold.scored), size):
             rows = fold.scored[start : start + size]
-            if whole is None:
-                yield number, rows, own().search(vectors[rows], k, threads=threads)
-            else:
-                yield number, rows, _among(allowed, whole, own, vectors[rows], k, threads)
-
-
-def _among(allowed: Array, whole: Searcher, own: Callable[[], Searcher], queries: Array, k: int, threads: int) -> Found:
-    """Search all rows for more than k neighbours, and keep the first k that are allowed."""
-    share = float(allowed.mean())
-    # The query itself, and two deviations more than it takes on average to come upon k allowed rows.
-    width = 1 + math.ceil((k + 2 * math.sqrt(k * (1 - share))) / share)
-    found = Found(np.empty((len(queries), k), np.int64), np.empty((len(queries), k)))
-    pending, budget = np.arange(len(queries)), len(queries) * width
-    while 0 < len(pending) * width <= budget:
-        ids, distances = whole.search(queries[pending], min(width, len(whole)), threads=threads)
-        kept = allowed[ids]
-        counts = kept.cumsum(axis=1)
-        enough = counts[:, -1] >= k
-        kept &= (counts <= k) & enough[:, None]
-        found.ids[pending[enough]] = ids[kept].reshape(-1, k)
-        found.distances[pending[enough]] = distances[kept].reshape(-1, k)
-        pending, width = pending[~enough], width * _WIDENING
-    if len(pending):  # they are surrounded by their own fold, as in contiguous folds of sorted data
-        found.ids[pending], found.distances[pending] = own().search(queries[pending], k, threads=threads)
-    return found
+            yield number, rows, searcher.search(vectors[rows], k, allowed=allowed, threads=threads)
