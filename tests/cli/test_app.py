@@ -56,7 +56,7 @@ def test_no_arguments_give_the_help_and_version_a_number(nearvote):
         ("build photos --out shop", "force"),
         ("build photos --out new --metric l3", "'--metric': 'l3' is not one of 'l2', 'l1', 'cosine'"),
         ("build unread --out new --recall 99", "at most 1"),
-        ("build unread --out new --weights softmax", "cosine"),
+        ("build unread --out new --features pixels --weights softmax", "cosine"),
         ("build unread --out new --deskew", "gradients"),
         ("tune unread --metric l1,l7", "such as l2,l1,cosine, not 'l1,l7'"),
         ("build photos --out new --size big", "such as 28x28"),

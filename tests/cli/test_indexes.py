@@ -121,6 +121,7 @@ def test_a_later_table_is_read_in_the_order_of_the_indexs_columns(nearvote, tmp_
 
 
 def test_loose_pictures_are_not_named_by_the_folders_above_them(nearvote, shop, tmp_path):
+    nearvote("remove shop 0")
     nearvote(f"add shop {tmp_path / shop[0]} --label Purse")
     assert Index.open("shop").names_of([len(shop)]).tolist() == [shop[0].name]
 

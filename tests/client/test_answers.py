@@ -162,7 +162,7 @@ def test_what_no_request_can_hold_is_refused_before_it_is_sent(connect, server):
     client = connect(server.address, "grey")
     with pytest.raises(LimitError, match=r"row 1.*limit"):
         client.classify([Image.new("L", (8, 8)), bytes(LIMITS.message_bytes)])
-    with pytest.raises(InvalidInputError, match=r"\(9000, 9000\).*\(8, 8\)"):
+    with pytest.raises(InvalidInputError, match=r"\(8, 8\).*\(9000, 9000\)"):
         client.classify(np.zeros((9000, 9000), np.uint8))
 
 

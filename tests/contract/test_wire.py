@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
 from nearvote import contract
-from nearvote.contract import InvalidInputError, LimitError, NearvoteError, wire
-from nearvote.contract.splitting import as_rows, renumbered
+from nearvote.contract import Form, InvalidInputError, LimitError, NearvoteError, as_rows, wire
 from nearvote.v1 import classifier_pb2 as pb
 
 ERRORS = [kind for kind in vars(contract).values() if isinstance(kind, type) and issubclass(kind, NearvoteError)]
@@ -70,13 +69,20 @@ def test_long_error_text_is_cut_between_characters():
     ],
 )
 def test_one_query_is_told_from_a_batch(shape, count):
-    rows = as_rows(np.zeros(shape), ((4, 6), (8, 12, 3)))
-    assert (None if rows is None else len(rows)) == count
+    form = Form((4, 6), (8, 12, 3))
+    if count is None:
+        with pytest.raises(InvalidInputError, match="takes images of shape"):
+            as_rows(np.zeros(shape), form)
+    else:
+        rows = as_rows(np.zeros(shape), form)
+        assert len(rows) == count
+        assert as_rows(rows, form).shape == rows.shape
 
 
-def test_rows_in_a_message_are_counted_from_the_whole_batch():
-    error = renumbered(LimitError("Row 1 and row 20 of 30; narrow 5"), 100, {120: "b.png"}.get)
-    assert (type(error), str(error)) == (LimitError, "Row 101 and b.png of 30; narrow 5")
+def test_rows_are_counted_from_the_whole_batch_and_other_text_is_left_alone():
+    error = LimitError.at({1: "row 7 is cut", 20: ""}, "Can't read {rows}. Narrow 5").within(100, {120: "b.png"}.get)
+    assert (type(error), error.rows) == (LimitError, (101, 120))
+    assert str(error) == "Can't read 2 images: row 101: row 7 is cut; b.png. Narrow 5"
 
 
 @pytest.mark.parametrize("host", ["localhost", "LOCALHOST", "127.0.0.1", "127.9.9.9", "::1", "[::1]"])

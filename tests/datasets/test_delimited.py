@@ -258,4 +258,4 @@ def test_listed_pictures_that_are_missing_or_could_be_in_two_places(tmp_path):
         ("a/1.png,x\na/1.png,y\n", "2 times"),
     ]:
         with pytest.raises(InvalidInputError, match=message):
-            load(write(tmp_path / "t.csv", text))
+            len(load(write(tmp_path / "t.csv", text)).images)

@@ -129,7 +129,7 @@ def test_unreadable_files_stop_the_load_unless_skipped(tmp_path, caplog):
     write(tmp_path / "a/0.jpg", b"<html>")
     write(tmp_path / "b/1.heic", b"\0\0\0\x18ftypheic")
     with pytest.raises(InvalidInputError, match=r"a/0\.jpg: not a PNG.*b/1\.heic.*--skip-bad"):
-        load(tmp_path)
+        len(load(tmp_path).images)
     check(found := load(tmp_path, skip_bad=True), images, ["a", "b"])
     assert found.names.tolist() == ["a/1.png", "b/2.png"]
     assert "a/0.jpg" in caplog.text

@@ -114,7 +114,7 @@ def test_pictures_outrank_their_embeddings_unless_asked(tmp_path):
 )
 def test_faults_are_named(tmp_path, columns, message):
     with pytest.raises(InvalidInputError, match=message):
-        load(write_parquet(tmp_path / "t.parquet", columns, CLASSES))
+        len(load(write_parquet(tmp_path / "t.parquet", columns, CLASSES)).images)
 
 
 def test_a_file_that_is_not_parquet_is_named(tmp_path):

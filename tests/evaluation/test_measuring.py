@@ -105,7 +105,9 @@ def test_among_duplicates_the_query_itself_is_the_one_left_out(rows, data):
     names, k = np.array([f"n{row}" for row in range(len(rows))]), data.draw(st.integers(1, len(rows) - 1))
     index = Index.build(points, labels, names=names, k=k)
     info = index.info()
-    answers = without_own(index.search(points, k + 1), Dataset(points, labels, names), info, settings_for(info, {}))
+    answers = without_own(
+        index, index.search(points, k + 1), Dataset(points, labels, names), info, settings_for(info, {})
+    )
     assert answers.labels.tolist() == left_out_labels(points, labels, k).tolist()
 
 

@@ -3,6 +3,7 @@ import struct
 import subprocess
 import sys
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from nearvote.contract import InvalidInputError, LimitError
-from nearvote.images import MAX_PIXELS, Recipe, choose_recipe, conform, count_pixels, decode, decode_collection
+from nearvote.images import MAX_PIXELS, Decoded, Pictures, Recipe, Sizing, conform, count_pixels, decode, read_shapes
 from nearvote.images.plain import decode_plain
 
 
@@ -26,7 +27,7 @@ def encoded(image, kind="PNG", **options):
 
 
 def pixels(picture):
-    return decode([picture], choose_recipe([picture]))[0]
+    return decode([picture], Sizing().choose(read_shapes([picture])))[0]
 
 
 def turned(orientation):
@@ -220,16 +221,16 @@ def test_floats_are_not_resized():
 )
 def test_the_recipe_follows_all_pictures(shapes, options, expected):
     files = [encoded(noise(*shape)) for shape in shapes]
-    assert choose_recipe(files, **options) == expected
-    decoded = decode_collection(lambda: [files[:1], files[1:]], len(files), **options)
-    assert decoded.recipe == expected
-    np.testing.assert_array_equal(decoded.images, decode(files, expected))
+    assert Sizing(**options).choose(read_shapes(files)) == expected
+    decoded = Decoded.of(replace(Pictures.of(files), sizing=Sizing(**options)), None)
+    assert decoded.origin.recipe == expected
+    np.testing.assert_array_equal(decoded, decode(files, expected))
 
 
 @pytest.mark.parametrize("size", [0, -1, 2.5, (1, 2, 3), "28", 100_000])
 def test_a_wrong_size_is_named(size):
     with pytest.raises(InvalidInputError, match="size"):
-        choose_recipe([], size=size)
+        Sizing(size)
 
 
 def test_the_error_names_each_bad_picture_and_its_fault(tmp_path):
@@ -247,20 +248,20 @@ def test_the_error_names_each_bad_picture_and_its_fault(tmp_path):
 def test_a_changed_byte_gives_pixels_or_our_error(kind, place, byte):
     data = bytearray(encoded(noise(8, 8, 3), kind))
     data[place % len(data)] = byte
-    decoded = decode_collection(lambda: [[bytes(data)]], 1, Recipe(8, 8, 3))
-    assert len(decoded.failures) + decoded.shapes.total() == 1
+    pictures = Pictures.of([bytes(data)])
+    if not pictures.failures(1):
+        assert decode(list(pictures), Recipe(8, 8, 3)).shape == (1, 8, 8, 3)
 
 
 def test_a_picture_past_the_limit_is_refused_from_its_header():
     bomb = png(20_000, 20_000, 8, 0, [])
-    for call in (count_pixels, lambda picture: decode([picture], Recipe(8, 8, 1))):
-        with pytest.raises(LimitError, match=f"20,000x20,000.*{MAX_PIXELS:,}"):
-            call(bomb)
+    with pytest.raises(LimitError, match=f"20,000x20,000.*{MAX_PIXELS:,}"):
+        decode([bomb], Recipe(8, 8, 1))
 
 
 def test_a_thin_picture_is_bounded_too():
     with pytest.raises(LimitError, match="a side"):
-        count_pixels(png(1, 200_000_000, 8, 0, []))
+        decode([png(1, 200_000_000, 8, 0, [])], Recipe(8, 8, 1))
 
 
 def test_a_200_megapixel_photo_is_within_the_limit():

@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from nearvote.contract import ConflictError, InvalidInputError, UnsupportedError
-from nearvote.index import MANIFEST, Index, build_stored, streaming
+from nearvote.features import pipeline
+from nearvote.images import collection
+from nearvote.index import MANIFEST, Index, build_stored
 from tests import oracle
 
 IMAGES = np.random.default_rng(0).integers(256, size=(101, 6, 5, 3), dtype=np.uint8)
@@ -25,7 +27,8 @@ class Chunked:
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(streaming, "_BLOCK_VALUES", 1000)
+    monkeypatch.setattr(pipeline, "BLOCK_VALUES", 1000)
+    monkeypatch.setattr(collection, "BLOCK_VALUES", 1000)
 
 
 def assert_same_answers(index, other, queries, k=7):

@@ -90,7 +90,7 @@ def test_a_queue_full_of_calls_refuses_at_once_and_recovers(start):
 
 @pytest.mark.parametrize("bound", [{"queue_megabytes": 1}, {"queue_calls": 12}])
 def test_large_requests_fill_only_their_share_and_starve_nothing(start, bound):
-    held = start(holds=lambda queries: queries.ndim == 3, **bound)
+    held = start(holds=lambda queries: len(queries) > 1, **bound)
     large = request(noise(1000))
     calls = held.send(large, large, large, queued=3)
     assert refusal(held.stub.Classify, large)[:2] == ("UNAVAILABLE", "OVERLOADED")

@@ -48,13 +48,14 @@ def audit(
     if min_score is not None and ids != "suspects":
         raise BadParameter("it goes with --ids suspects.", param_hint="--min-score")
     from nearvote import index as indexes
+    from nearvote.datasets import load
     from nearvote.evaluation import summaries
-    from nearvote.evaluation.sources import load_for, scored_split
+    from nearvote.evaluation.sources import scored_split
     from nearvote.evaluation.tables import counted, figure
 
     index = indexes.Index.open(folder, threads=threads, mmap=mmap)
-    held_out = load_for(index.info(), test, scored_split(test), threads=threads, **reading.given()) if test else None
-    found = indexes.audit(index, None if held_out is None else held_out.images, near_distance=near_distance)
+    held_out = load(test, scored_split(test), like=index.info(), threads=threads, **reading.given()) if test else None
+    found = indexes.audit(index, held_out, near_distance=near_distance)
     if json:
         print_json({key: value[:top] if isinstance(value, tuple) else value for key, value in asdict(found).items()})
     elif ids:

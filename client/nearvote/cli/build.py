@@ -22,8 +22,8 @@ def build(
         options.Normalize | None, Option(help="Per coordinate.  [default: center; none for cosine]")
     ] = None,
     features: Annotated[
-        str, Option(metavar="NAME", help="pixels, gradients, or an encoder such as facebook/dinov2-small.")
-    ] = "pixels",
+        str, Option(metavar="NAME", help="pixels, gradients or an encoder. auto gives photographs an encoder.")
+    ] = "auto",
     preparing: options.Preparing,
     voting: options.Voting,
     recall: options.Recall = None,
@@ -45,8 +45,8 @@ def build(
     if ray and tune:
         raise BadParameter("tuning runs on one machine. Run `nearvote tune --limit N` first.", param_hint="--ray")
     from nearvote import index
+    from nearvote.datasets import load
     from nearvote.evaluation import summaries
-    from nearvote.evaluation.sources import load_references
 
     chosen: dict[str, Any] = {
         **{"metric": metric, "kind": kind, "normalize": normalize, "features": features, **preparing.given()},
@@ -54,22 +54,20 @@ def build(
     }
     index.parse_build(chosen | {"weights": None} if tune else chosen)  # tuning finds a metric that suits the weights
     index.check_destination(out, force)
-    train = load_references(
-        data, [features], limit=limit, mmap=bool(shards), threads=threads, **preparing.decoding(), **reading.given()
-    )
-    chosen |= {"names": train.names, "columns": train.columns, "threads": threads}
+    train = load(data, limit=limit, mmap=bool(shards), threads=threads, **reading.given())
+    chosen["threads"] = threads
     if ray:
         from nearvote.cluster import build_on_ray
 
-        info = build_on_ray(out, ray, train.images, train.labels, force=force, **chosen)
+        info = build_on_ray(out, ray, train, force=force, **chosen)
     elif shards and not tune:
-        info = index.build_stored(out, train.images, train.labels, force=force, **chosen)
+        info = index.build_stored(out, train, force=force, **chosen)
     else:
         if tune:
-            built, tuning = index.build_tuned(train.images, train.labels, **chosen)
+            built, tuning = index.build_tuned(train, **chosen)
             tell(summaries.winner(tuning))
         else:
-            built = index.Index.build(train.images, train.labels, **chosen)
+            built = index.Index.build(train, **chosen)
         built.save(out, force=force)
         info = built.info()
     print_lines(f"Built {out}: {summaries.contents(info)}.")

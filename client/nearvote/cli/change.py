@@ -26,7 +26,8 @@ def add(
     if label is not None and (limit or reading.given()):
         raise BadParameter("it takes pictures as they are, with no option for reading data.", param_hint="--label")
     from nearvote.contract import DatasetError
-    from nearvote.evaluation.sources import labelled_pictures, load_for
+    from nearvote.datasets import load
+    from nearvote.evaluation.sources import labelled_pictures
     from nearvote.evaluation.tables import counted, some
     from nearvote.index import Index
 
@@ -34,12 +35,12 @@ def add(
         before = index.info()
         if label is None:
             try:
-                new = load_for(before, data[0], limit=limit, threads=threads, **reading.given())
+                new = load(data[0], like=before, limit=limit, threads=threads, **reading.given())
             except DatasetError as error:
                 raise DatasetError(f"{error}\nIf these are pictures of one class, name it with --label.") from None
         else:
             new = labelled_pictures(before, data, label)
-        last_id = index.add(new.images, new.labels, names=new.names).max()
+        last_id = index.add(new).max()
         added = len(index) - before.count
         classes = sorted(set(index.classes.tolist()) - set(before.classes))
     ids = f", with ids {last_id - added + 1} to {last_id}" if added > 1 else f", with id {last_id}" if added else ""

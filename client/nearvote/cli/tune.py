@@ -17,7 +17,7 @@ def tune(
     metric: Annotated[Any, options.listed_choices(options.Metric, "The metrics to try.")] = None,
     weights: Annotated[Any, options.listed_choices(options.Weights, "The weightings to try.")] = None,
     normalize: Annotated[Any, options.listed_choices(options.Normalize, "The normalisations to try.")] = None,
-    features: Annotated[Any, options.listed(str, "pixels,gradients", "The features to try.  [default: pixels]")] = None,
+    features: Annotated[Any, options.listed(str, "pixels,gradients", "The features to try.  [default: auto]")] = None,
     ties: options.TiesRule = None,
     balance: options.Balance = None,
     folds: Annotated[
@@ -38,19 +38,15 @@ def tune(
 ) -> None:
     """Find the best k, metric and features by cross-validation."""
     from nearvote import index
+    from nearvote.datasets import load
     from nearvote.evaluation import summaries
-    from nearvote.evaluation.sources import load_references
     from nearvote.evaluation.tables import command_line
 
-    train = load_references(
-        data, features or [], limit=limit, threads=threads, **preparing.decoding(), **reading.given()
-    )
+    train = load(data, limit=limit, threads=threads, **reading.given())
     grid = {"k": k, "metric": metric, "weights": weights, "normalize": normalize, "features": features}
     fixed = {"ties": ties, "balance": balance, "folds": folds, "holdout": holdout, **preparing.given()}
     given: dict[str, Any] = {name: value for name, value in (grid | fixed).items() if value is not None}
-    tuning = index.tune(
-        train.images, train.labels, contiguous=contiguous, queries=queries, seed=seed, threads=threads, **given
-    )
+    tuning = index.tune(train, contiguous=contiguous, queries=queries, seed=seed, threads=threads, **given)
     if json:
         print_json(list(map(asdict, tuning.trials)))
     else:

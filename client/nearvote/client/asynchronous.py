@@ -10,7 +10,18 @@ import grpc
 from nearvote.client.base import BaseClient
 from nearvote.client.exchanges import Classifying, Exchange, Result, Searching
 from nearvote.client.retries import Outbox
-from nearvote.contract import IndexInfo, Neighbors, Queries, SearchOptions, VoteOptions, Votes, as_batch, wire
+from nearvote.contract import (
+    Form,
+    IndexInfo,
+    Neighbors,
+    Queries,
+    SearchOptions,
+    VoteOptions,
+    Votes,
+    as_batch,
+    needs_form,
+    wire,
+)
 from nearvote.v1 import classifier_pb2 as pb
 
 
@@ -65,7 +76,7 @@ class AsyncClient(BaseClient):
         return description
 
     async def _ask(self, exchange: Exchange[Result], queries: Queries) -> Result:
-        batch = as_batch(queries)
+        batch = as_batch(queries, Form.of(await self.info()) if needs_form(queries) else None)
         seconds = self._seconds(batch)
         request = await asyncio.to_thread(exchange.whole, batch) if isinstance(batch, list) else exchange.whole(batch)
         if request is None:
@@ -96,7 +107,7 @@ class AsyncClient(BaseClient):
     ) -> AsyncIterator[Result]:
         async def requests() -> AsyncIterator[wire.Request]:
             async for queries in batches if isinstance(batches, AsyncIterable) else _each(batches):
-                batch = as_batch(queries)
+                batch = as_batch(queries, Form.of(description.indexes[0]))
                 parts, reads_files = exchange.split(batch, description), isinstance(batch, list)
                 while part := await asyncio.to_thread(next, parts, None) if reads_files else next(parts, None):
                     yield part

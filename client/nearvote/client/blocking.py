@@ -11,7 +11,18 @@ import grpc
 from nearvote.client.base import BaseClient
 from nearvote.client.exchanges import Classifying, Exchange, Result, Searching
 from nearvote.client.retries import Outbox
-from nearvote.contract import IndexInfo, Neighbors, Queries, SearchOptions, VoteOptions, Votes, as_batch, wire
+from nearvote.contract import (
+    Form,
+    IndexInfo,
+    Neighbors,
+    Queries,
+    SearchOptions,
+    VoteOptions,
+    Votes,
+    as_batch,
+    needs_form,
+    wire,
+)
 from nearvote.v1 import classifier_pb2 as pb
 
 
@@ -64,7 +75,7 @@ class Client(BaseClient):
         return description
 
     def _ask(self, exchange: Exchange[Result], queries: Queries) -> Result:
-        batch = as_batch(queries)
+        batch = as_batch(queries, Form.of(self.info()) if needs_form(queries) else None)
         seconds = self._seconds(batch)
         if (request := exchange.whole(batch)) is None:
             whole = self._attempts(seconds)
@@ -92,7 +103,8 @@ class Client(BaseClient):
         seconds: float | None,
     ) -> Iterator[Result]:
         attempts = self._attempts(seconds)
-        source = _Source(part for queries in batches for part in exchange.split(as_batch(queries), description))
+        form = Form.of(description.indexes[0])
+        source = _Source(part for queries in batches for part in exchange.split(as_batch(queries, form), description))
         while True:
             call = self._call(f"{exchange.method}Stream", source.requests(source.outbox.unsent), attempts.seconds_left)
             try:

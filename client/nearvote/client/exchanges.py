@@ -13,16 +13,18 @@ from nearvote.contract import (
     LIMITS,
     Array,
     Batch,
+    Form,
     InvalidInputError,
+    LimitError,
     NearvoteError,
     Neighbors,
     Picture,
     SearchOptions,
     VoteOptions,
     Votes,
+    as_rows,
     wire,
 )
-from nearvote.contract.splitting import as_rows, renumbered
 from nearvote.v1 import classifier_pb2 as pb
 
 Result = TypeVar("Result", Neighbors, Votes)
@@ -93,13 +95,10 @@ class Exchange(Generic[Result]):
         if isinstance(batch, list):
             yield from self._picture_requests(batch, min(most_rows, _PART_PICTURES), limits.message_bytes)
             return
-        rows = as_rows(batch, (tuple(index.shape), tuple(index.given_shape)))
-        if rows is None or len(rows) <= 1:
+        rows = as_rows(batch, Form.of(index))
+        if len(rows) <= 1:
             if batch.nbytes > limits.message_bytes - _ENVELOPE_BYTES:
-                raise InvalidInputError(
-                    f"An array of shape {batch.shape} is too large for one request, "
-                    f"and is no batch of the index's shape, {tuple(index.shape)}."
-                )
+                raise LimitError(f"An image of shape {batch.shape} is too large for one request.")
             yield self._tensor_request(batch, batch, 0, False)
             return
         size = max(1, min(most_rows, _PART_BYTES // rows[0].nbytes))
@@ -120,7 +119,7 @@ class Exchange(Generic[Result]):
         if not self._waiting or not isinstance(error, InvalidInputError):
             return error
         batch, first, *_ = self._waiting[0]
-        return renumbered(error, first, lambda row: path_of(batch[row]) if row < len(batch) else None)
+        return error.within(first, lambda row: path_of(batch[row]) if row < len(batch) else None)
 
     def _tensor_request(self, batch: Array, part: Array, first: int, continued: bool) -> wire.Request:
         request = self._start(batch, first, continued)

@@ -4,19 +4,21 @@ A query is recognised by its content, not by where it came from: a lone folder m
 were held out, or some of each. That needs only `classify`, so it works alike in process and through a server.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nearvote.contract import Array, Classifier, IndexInfo, Neighbors, Votes
+from nearvote.contract import LIMITS, WIDE, Array, Classifier, IndexInfo, Neighbors, Votes
 from nearvote.datasets import Dataset
 
 if TYPE_CHECKING:
     from nearvote.index import Settings
 
 _PROBES = 16
+_WIDENING = 4
 _COSINE_ROUNDING = 1e-12
 _ENCODER_ROUNDING = 0.02  # of a usual neighbour's distance: an encoder's sums differ from one device to another
 
@@ -58,29 +60,54 @@ def condensed(votes: Votes, info: IndexInfo) -> Answers:
     return Answers(votes.labels, votes.probabilities.max(axis=1), votes.known, votes.neighbors, copies=copies)
 
 
-def without_own(found: Neighbors, queries: Dataset, info: IndexInfo, settings: "Settings") -> Answers:
-    """Vote again on k + 1 neighbours, less the query itself or, where it is not among them, less the last."""
+def without_own(
+    classifier: Classifier, found: Neighbors, queries: Dataset, info: IndexInfo, settings: "Settings"
+) -> Answers:
+    """Vote again without the query itself or any copy of it. `found` holds k + 1 neighbours of each query."""
     from nearvote.index import vote_by_label
 
-    is_copy = at_zero(found.distances, info)
-    # Among several copies the query is the one of its name or, if the source names them otherwise, one with its label.
-    is_own = np.zeros_like(is_copy)
-    if found.names is not None and queries.names is not None:
-        is_own = is_copy & (found.names == queries.names[:, None])
-    if not is_own.any():
-        is_own = is_copy & (found.labels == queries.labels[:, None])
-    # Failing that it is the first copy, relabelled since, unless copies fill the list and it may lie beyond them.
-    otherwise = np.where(is_copy[:, 0] & ~is_copy[:, -1], 0, settings.k)
-    dropped = np.where(is_own.any(axis=1), is_own.argmax(axis=1), otherwise)
-    others = np.arange(settings.k) + (np.arange(settings.k) >= dropped[:, None])
-
-    def kept(array: Array) -> Array:
-        return np.take_along_axis(array, others, axis=1)
-
-    names = None if found.names is None else kept(found.names)
-    rest = Neighbors(kept(found.ids), kept(found.distances), kept(found.labels), names, found.version)
+    k, own = settings.k, at_zero(found.distances, info)
+    left_out = int(own[:, 0].sum())
+    if math.prod(info.shape) < WIDE:
+        own = _itself(own, found, queries)
+    rest = _others(found, own, k)
+    crowded, width = np.flatnonzero(own.sum(axis=1) > 1), k + 1
+    while len(crowded) and width < min(info.count, LIMITS.k):
+        width = min(_WIDENING * width, info.count, LIMITS.k)
+        found = classifier.search(queries.images[crowded], width, recall=settings.recall)
+        own = at_zero(found.distances, info)
+        more = _others(found, own, k)
+        for name in ("ids", "distances", "labels", *(() if rest.names is None else ("names",))):
+            setattr(rest, name, _with_rows(getattr(rest, name), crowded, getattr(more, name)))
+        crowded = crowded[own.sum(axis=1) > width - k]
     votes = vote_by_label(rest, info.classes, info.class_sizes, settings)
-    return Answers(votes.labels, votes.probabilities.max(axis=1), votes.known, rest, int(is_copy[:, 0].sum()))
+    return Answers(votes.labels, votes.probabilities.max(axis=1), votes.known, rest, left_out)
+
+
+def _itself(is_equal: Array, found: Neighbors, queries: Dataset) -> Array:
+    """Among short vectors, which can be equal by chance, the one of the query's name or else one with its label."""
+    is_own = np.zeros_like(is_equal)
+    if found.names is not None and queries.names is not None:
+        is_own = is_equal & (found.names == queries.names[:, None])
+    if not is_own.any():
+        is_own = is_equal & (found.labels == queries.labels[:, None])
+    # Failing that it is the first, relabelled since, unless equal ones fill the list and it may lie beyond them.
+    is_own[:, 0] |= ~is_own.any(axis=1) & is_equal[:, 0] & ~is_equal[:, -1]
+    return np.asarray(is_own & (is_own.cumsum(axis=1) == 1))
+
+
+def _others(found: Neighbors, dropped: Array, k: int) -> Neighbors:
+    places = np.argsort(dropped, axis=1, kind="stable")[:, :k]
+    parts: tuple[Array, ...] = found.ids, found.distances, found.labels
+    ids, distances, labels = (np.take_along_axis(part, places, 1) for part in parts)
+    names = None if found.names is None else np.take_along_axis(found.names, places, 1)
+    return Neighbors(ids, distances, labels, names, found.version)
+
+
+def _with_rows(array: Array, rows: Array, values: Array) -> Array:
+    array = array.astype(np.result_type(array, values), copy=False)  # a longer label must not be cut
+    array[rows] = values
+    return array
 
 
 def are_references(classifier: Classifier, images: Array, info: IndexInfo) -> bool:

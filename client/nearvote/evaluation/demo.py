@@ -4,7 +4,7 @@ import json
 import logging
 import os
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -83,10 +83,7 @@ def _build(train: Dataset, out: Path, versions: dict[str, str], threads: int | N
     with step("Building indexes", len(_INDEXES)) as advance:
         for name, (kind, metric) in _INDEXES.items():
             index = Index.build(
-                train.images,
-                train.labels,
-                names=train.names,
-                columns=train.columns,
+                replace(train, content=train.images),  # decoded once for all, and taken as pixels
                 metric=metric,
                 kind=kind,
                 threads=threads,

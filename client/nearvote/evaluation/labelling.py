@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from nearvote.contract import Array, Classifier, InvalidInputError, Neighbors, Votes
 from nearvote.datasets import find_pictures
-from nearvote.images import Recipe, decode_collection, unreadable
+from nearvote.images import Pictures
 from nearvote.runtime import step
 
 _log = logging.getLogger("nearvote")
@@ -66,13 +66,12 @@ def _label_pictures(classifier: Classifier, files: list[Path], skip_bad: bool, o
         votes = classifier.classify(files, **options)
     except InvalidInputError:
         # A server knows the files only as rows, and names only the first few. Reading them here tells all the bad ones.
-        failures = decode_collection(lambda: [files], len(files), Recipe(1, 1, 1)).failures
-        if not failures:
+        pictures = Pictures.of(files)
+        if not (failures := pictures.failures(None)):
             raise
-        named = {str(files[row]): why for row, why in failures.items()}
         if not skip_bad:
-            raise unreadable(named, "--skip-bad leaves such files out.") from None
-        _log.warning("%s", unreadable(named, "Going on with the rest."))
+            raise replace(pictures, remedy="--skip-bad leaves such files out.").error(failures) from None
+        _log.warning("%s", replace(pictures, remedy="Going on with the rest.").error(failures))
         files = [file for row, file in enumerate(files) if row not in failures]
         votes = classifier.classify(files, **options)
     return _predictions(list(map(str, files)), votes)

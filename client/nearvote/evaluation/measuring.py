@@ -176,9 +176,7 @@ class _Subject:
             raise ConflictError(f"{self.target.name} changed while it was being evaluated. Run the evaluation again.")
         if not self.leaves_out:
             return condensed(votes, self.info)
-        images, labels, names = self.queries.images, self.queries.labels, self.queries.names
-        batch = Dataset(images[rows], labels[rows], None if names is None else names[rows])
-        return without_own(votes.neighbors, batch, self.info, self.settings)
+        return without_own(self.target.classifier, votes.neighbors, self.queries[rows], self.info, self.settings)
 
 
 # A progress bar for each timed call would be timed with it.

@@ -2,37 +2,20 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nearvote.contract import DatasetError, IndexInfo, InvalidInputError
+from nearvote.contract import DatasetError, Form, IndexInfo, InvalidInputError, as_batch
 from nearvote.datasets import SAMPLE, Dataset, find_pictures, load, splits
-from nearvote.datasets.arrays import take
 from nearvote.datasets.labels import from_text, limited
 from nearvote.evaluation.tables import some
-from nearvote.images import Recipe
+from nearvote.images import Pictures, Recipe, Sizing
 
 SAMPLED_REFERENCES = 10_000
-
-
-def load_for(info: IndexInfo, source: str | os.PathLike[str], split: str = "train", **reading: Any) -> Dataset:
-    """Load pictures as the index decodes them, labels as the type that it has, and columns in its order."""
-    return load(source, split, recipe=Recipe.of(info.shape), classes=info.classes, columns=info.columns, **reading)
-
-
-def load_references(source: str | os.PathLike[str], features: Sequence[str], **reading: Any) -> Dataset:
-    """Load a training split, with photos at the size that these features are best taken at.
-
-    Arrays keep their shape: give `size` and `grayscale` to the index too.
-    """
-    from nearvote.features import create_extractor
-
-    sizes = [create_extractor(name).preferred_size or 0 for name in features]
-    return load(source, default_size=max(sizes, default=0) or None, resize_arrays=False, **reading)
 
 
 def labelled_pictures(info: IndexInfo, paths: Sequence[str], label: str) -> Dataset:
@@ -53,7 +36,7 @@ def labelled_pictures(info: IndexInfo, paths: Sequence[str], label: str) -> Data
     if not files:
         raise DatasetError(f"There is no picture in {some(paths)}.")
     labels = from_text(np.full(len(files), label), keep_text=isinstance(info.classes[0], str))
-    return Dataset(np.array(files, object), labels, np.array(names))
+    return Dataset(Pictures.of(files), labels, np.array(names, object))
 
 
 def scored_split(source: str | os.PathLike[str]) -> str:
@@ -88,9 +71,10 @@ class Source:
         """The images to score an index on. Indexes of one shape share them."""
         from nearvote.index.labels import check_same_type
 
-        key = info.shape, info.columns, type(info.classes[0])
+        key = info.shape, info.columns, repr(info.choices), type(info.classes[0])
         if key not in self._loaded:
-            self._loaded[key] = self._load(info)
+            data = self._load(info)
+            self._loaded[key] = replace(data, content=np.asarray(data.images))  # so that no timed call decodes
         queries, classes = self._loaded[key], np.array(info.classes)
         check_same_type(queries.labels, classes)
         if not np.isin(queries.labels, classes).any():
@@ -105,10 +89,15 @@ class Source:
 
         if not isinstance(self.data, Dataset):
             limit = self.limit or (SAMPLED_REFERENCES if self.split == "train" else None)
-            return load_for(info, self.data, self.split, limit=limit, **self.reading)
-        images, names = np.asarray(self.data.images), self.data.names
-        if not len(images):
+            return load(self.data, self.split, like=info, limit=limit, **self.reading)
+        if not len(self.data):
             raise DatasetError("There are no images to evaluate on.")
+        images = as_batch(self.data, Form.of(info))
         labels = as_labels(self.data.labels, len(images))
-        rows = limited(labels, self.limit)
-        return Dataset(take(images, rows), take(labels, rows), None if names is None else take(names, rows))
+        content = (
+            replace(Pictures.of(images), sizing=Sizing(recipe=Recipe.of(info.shape)))
+            if isinstance(images, list)
+            else images
+        )
+        data = Dataset(content, labels, self.data.names)
+        return data[limited(labels, self.limit)] if self.limit else data

@@ -32,7 +32,7 @@ def build_on_ray(
     path: Location,
     address: str,
     images: Queries,
-    labels: Any,
+    labels: Any = None,
     *,
     names: Any = None,
     force: bool = False,

@@ -5,51 +5,27 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from numbers import Integral
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
-from nearvote.contract import Array, DatasetError, InvalidInputError, whole_number
+from nearvote.contract import Array, DatasetError, IndexInfo, InvalidInputError, whole_number
 from nearvote.datasets import labels as label_rules
 from nearvote.datasets.arrays import in_memory, take
+from nearvote.datasets.dataset import Dataset
 from nearvote.datasets.naming import SPLITS, name_and_split, split_called
 from nearvote.datasets.source import Options, Source, Split, reading
-from nearvote.images import (
-    Decoded,
-    Recipe,
-    Size,
-    channels_last,
-    conform,
-    decode_collection,
-    recipe_for_array,
-    unreadable,
-)
+from nearvote.images import Chunks, Pictures, Recipe, Size, Sizing, channels_last, conform, recipe_for_array
 from nearvote.runtime import step, thread_count
 
 SAMPLE = Path(__file__).with_name("sample") / "fashion-mnist.npz"
 """The first 5,000 training and 500 test images of Zalando's Fashion-MNIST. Its licence lies beside it."""
 
 _log = logging.getLogger("nearvote")
-
-
-@dataclass(frozen=True, eq=False)
-class Dataset:
-    """One split of a data set."""
-
-    images: Array
-    """Vectors (n, d), grey images (n, height, width) or colour images (n, height, width, channels)."""
-    labels: Array
-    """(n,) int64 or str."""
-    names: Array | None = None
-    """(n,) objects of type str, all different: paths, or the source's own names. None if it has none."""
-    columns: tuple[str, ...] = ()
-    """The header of each coordinate, for vectors from a table's named columns. `Index.build` stores them."""
-
-    def __len__(self) -> int:
-        return len(self.labels)
 
 
 def load(
@@ -61,6 +37,7 @@ def load(
     default_size: Size | None = None,
     grayscale: bool = False,
     resize_arrays: bool = True,
+    like: IndexInfo | None = None,
     recipe: Recipe | None = None,
     classes: Sequence[int | str] | Array | None = None,
     columns: Sequence[str] = (),
@@ -82,6 +59,7 @@ def load(
         grayscale: Drop the colours.
         resize_arrays: If False, `size` and `grayscale` apply only to pictures. Arrays are left for `Index.build`,
             whose index then takes queries in their original shape too.
+        like: An index's `info()`, to read the source as that index's was. It sets the next three.
         recipe: An index's recipe, to prepare the images as its references were. It overrides the four above.
         classes: An index's labels. If they are text, a folder or a cell called `7` is text too.
         columns: An index's `columns`. A table's named columns are taken in this order.
@@ -91,6 +69,11 @@ def load(
         mmap: Map `.npy`, uncompressed `.npz` and plain IDX files read-only, and don't read them into memory.
         threads: By default, all cores.
     """
+    again = partial(
+        load, source, **{name: value for name, value in locals().items() if name not in ("source", "split")}
+    )
+    if like:
+        recipe, classes, columns = Recipe.of(like.shape), like.classes, like.columns
     limit = None if limit is None else whole_number("limit", limit)
     options = Options(_checked(shape), label_column, name_column, vector_column, tuple(columns), thread_count(threads))
     found = _discover(source)
@@ -120,15 +103,19 @@ def load(
                     )
                 if resize_arrays:
                     images = conform(images, recipe_for_array(images.shape[1:], size, grayscale), threads=threads)
-            images = images if mmap else in_memory(images, options.threads)
-            return Dataset(images, labels, names, opened.columns)
-    with reading(found.path):
-        decoded = decode_collection(
-            images, len(rows), recipe, size=size, grayscale=grayscale, default_size=default_size, threads=threads
-        )
-    if not recipe and size is None:
-        _report(decoded)
-    return _without_failures(decoded, labels, names, rows, skip_bad)
+            content: Array | Pictures = images if mmap else in_memory(images, options.threads)
+        else:
+            content = _pictures(opened, rows, Sizing(size, grayscale, default_size, recipe))
+    data = Dataset(
+        content,
+        labels,
+        names,
+        opened.columns,
+        validation=partial(again, "val") if split == "train" and "val" in found.splits else None,
+        from_text=opened.from_text,
+        threads=threads,
+    )
+    return _readable(data, content) if skip_bad and isinstance(content, Pictures) else data
 
 
 def splits(source: str | os.PathLike[str]) -> tuple[str, ...]:
@@ -211,20 +198,22 @@ def _converted(images: Array, recipe: Recipe, threads: int) -> Array:
     return conform(images, recipe, threads=threads)
 
 
-def _report(decoded: Decoded) -> None:
-    sizes = {shape[:2] for shape in decoded.shapes}
-    if sizes - {decoded.recipe.shape[:2]}:
-        came = f"{len(sizes):,} sizes" if len(sizes) > 1 else "{}x{}".format(*min(sizes))
-        _log.info("Resized pictures of %s to %s. --size chooses another size.", came, decoded.recipe)
+def _pictures(opened: Split, rows: Array, sizing: Sizing) -> Pictures:
+    fetch, names = cast(Callable[[Array], Chunks], opened.fetch), opened.names
+    return Pictures(
+        fetch,
+        rows,
+        lambda row: f"row {row}" if names is None else str(names[row]),
+        sizing,
+        "--skip-bad leaves such files out.",
+    )
 
 
-def _without_failures(decoded: Decoded, labels: Array, names: Array | None, rows: Array, skip_bad: bool) -> Dataset:
-    if not decoded.failures:
-        return Dataset(decoded.images, labels, names)
-    failures = {f"row {rows[at]}" if names is None else str(names[at]): why for at, why in decoded.failures.items()}
-    if not skip_bad or len(failures) == len(labels):
-        raise unreadable(failures, "" if skip_bad else "--skip-bad leaves such files out.")
-    for name, why in failures.items():
-        _log.warning("Left out %r: %s.", name, why)
-    good = np.delete(np.arange(len(labels)), list(decoded.failures))
-    return Dataset(decoded.images[good], labels[good], None if names is None else names[good])
+def _readable(data: Dataset, pictures: Pictures) -> Dataset:
+    """Without the unreadable pictures, which only decoding can find."""
+    failures = pictures.failures(data.threads)
+    if len(failures) == len(data):
+        raise replace(pictures, remedy="").error(failures)
+    for row, why in failures.items():
+        _log.warning("Left out %r: %s.", pictures.name(pictures.rows[row]), why)
+    return data[np.delete(np.arange(len(data)), list(failures))]

@@ -8,6 +8,8 @@ from nearvote.contract import InvalidInputError
 from nearvote.features.encoders import Encoder
 from nearvote.features.extractor import Extractor, Pixels
 
+DEFAULT_ENCODER = "facebook/dinov2-small"
+
 
 def create_extractor(name: str | os.PathLike[str], *, deskew: bool = False) -> Extractor:
     """Make `pixels`, `gradients`, or the encoder that a Hugging Face name or a local folder holds."""

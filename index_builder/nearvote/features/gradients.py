@@ -79,9 +79,10 @@ def _as_bytes(images: Array, first_row: int) -> Array:
         valid = ((images >= 0) & (images <= 255)).all(axis=(1, 2, 3))
         if not valid.all():
             row = int(valid.argmin())
-            raise InvalidInputError(
-                f"features='gradients' takes pixels from 0 to 255, and row {first_row + row} runs from "
-                f"{images[row].min():g} to {images[row].max():g}. Give the images as they were before any normalising."
+            raise InvalidInputError.at(
+                first_row + row,
+                "features='gradients' takes pixels from 0 to 255, and {rows} runs from "
+                f"{images[row].min():g} to {images[row].max():g}. Give the images as they were before any normalising.",
             )
     view = np.ascontiguousarray(images, np.uint8).view()
     view.flags.writeable = False

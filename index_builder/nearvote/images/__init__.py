@@ -1,34 +1,28 @@
 """Encoded images -> pixels, by one recipe for references and queries alike. Pillow loads on first use."""
 
-from nearvote.images.decoding import (
-    Chunks,
-    Decoded,
-    choose_recipe,
-    conform,
-    count_pixels,
-    decode,
-    decode_collection,
-    unreadable,
-)
+from nearvote.images.collection import BLOCK_VALUES, Chunks, Pictures, collect
+from nearvote.images.decoded import Decoded
+from nearvote.images.decoding import conform, count_pixels, decode, read_shapes
 from nearvote.images.formats import SUFFIXES
 from nearvote.images.layout import channels_last
 from nearvote.images.limits import MAX_PIXELS
-from nearvote.images.recipe import Recipe, Size, recipe_for, recipe_for_array
+from nearvote.images.recipe import Recipe, Size, Sizing, recipe_for_array
 
 __all__ = [
+    "BLOCK_VALUES",
     "MAX_PIXELS",
     "SUFFIXES",
     "Chunks",
     "Decoded",
+    "Pictures",
     "Recipe",
     "Size",
+    "Sizing",
     "channels_last",
-    "choose_recipe",
+    "collect",
     "conform",
     "count_pixels",
     "decode",
-    "decode_collection",
-    "recipe_for",
+    "read_shapes",
     "recipe_for_array",
-    "unreadable",
 ]

@@ -39,7 +39,7 @@ def decode_one(picture: Picture, recipe: Recipe) -> tuple[bytes, Shape]:
     """A picture's pixels by the recipe, and the shape that it came in."""
     if isinstance(picture, bytes) and (plain := decode_plain(picture)):
         width, height = plain.size
-        return _fit(plain, recipe), (height, width, len(plain.mode))
+        return _fit(plain, recipe), (height, width, len(plain.mode), False)
     with opened(picture) as image:
         if image is picture:
             with _LOADING[id(image) % len(_LOADING)]:

@@ -73,7 +73,7 @@ def orientation(image: Image.Image) -> object:
 def shape_of(image: Image.Image) -> Shape:
     """(height, width, channels) as a viewer shows the picture."""
     width, height = image.size[::-1] if orientation(image) in (5, 6, 7, 8) else image.size
-    return height, width, 1 if is_grey(image) else 3
+    return height, width, 1 if is_grey(image) else 3, False
 
 
 def is_grey(image: Image.Image) -> bool:

@@ -1,6 +1,6 @@
 """Indexes: building, storing, changing, searching and voting.
 
-`Index` is a handle on one immutable `Contents`, which a change replaces. A query passes through its `Intake` (shape,
+`Index` is a handle on one immutable `Contents`, which a change replaces. A query passes through its `Pipeline` (shape,
 scale, features), its searcher (ids and distances), its `Catalog` (labels and names) and the vote.
 """
 

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from nearvote.contract import Array, InvalidInputError, NotFoundError
-from nearvote.index.labels import as_labels, as_name, as_names, check_same_type
+from nearvote.contract import Array, InvalidInputError, NotFoundError, is_text, text_array
+from nearvote.index.labels import as_labels, as_name, as_names, check_same_type, classes_of
 from nearvote.search import Stored
 
 REMOVED = -1
@@ -26,8 +26,8 @@ class Catalog:
     @classmethod
     def create(cls, labels: Any, names: Any, count: int) -> Self:
         """Check the labels and the optional names of `count` references."""
-        classes, positions = np.unique(as_labels(labels, count), return_inverse=True)
-        return cls(classes, positions.astype(np.int32), None if names is None else as_names(names, count))
+        classes, positions = classes_of(as_labels(labels, count))
+        return cls(classes, positions, None if names is None else as_names(names, count))
 
     def ids(self) -> Array:
         """The ids of all references, ascending."""
@@ -95,11 +95,14 @@ class Catalog:
         if self.names is not None:
             names = self.names.copy()
             names[ids] = ""
-        return type(self)(np.array(self.classes[kept].tolist()), positions, names)
+        return type(self)(classes_of(self.classes[kept])[0], positions, names)
 
     def export(self) -> Stored:
         """The arrays to store. Names are joined by NUL, since numpy would pad each to the longest."""
-        arrays = {"classes": self.classes, "positions": self.positions}
+        arrays = {
+            "classes": self.classes.astype(str) if is_text(self.classes) else self.classes,
+            "positions": self.positions,
+        }
         if self.names is not None:
             arrays["names"] = np.frombuffer("\0".join(self.names.tolist()).encode(), np.uint8)
         return Stored({}, arrays)
@@ -109,7 +112,8 @@ class Catalog:
         """The reverse of `export`."""
         text = stored.arrays.get("names")
         names = None if text is None else np.array(text.tobytes().decode().split("\0"), object)
-        return cls(stored.arrays["classes"], stored.arrays["positions"], names)
+        classes = stored.arrays["classes"]
+        return cls(text_array(classes.tolist()) if is_text(classes) else classes, stored.arrays["positions"], names)
 
 
 def _moved(positions: Array, places: Array) -> Array:

@@ -1,37 +1,50 @@
 """Learning without training: references come and go, and defaults change. Each step makes a new version."""
 
+import posixpath
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from nearvote.contract import Array, ConflictError, InvalidInputError, Queries, UnsupportedError
+from nearvote.contract import Array, ConflictError, InvalidInputError, Queries, UnsupportedError, is_text
+from nearvote.datasets import Dataset
+from nearvote.images import Pictures
+from nearvote.index.building import labels_of
 from nearvote.index.contents import Contents, check_k, check_shard_size, warn_if_short
 from nearvote.index.labels import as_labels, as_names, check_same_type
-from nearvote.index.options import split_reject
+from nearvote.index.options import Settings, split_reject
 from nearvote.index.rejection import after_drift, with_rejection
 from nearvote.search import Amended, Searcher
 
+_COPIES = 4  # of one picture, among which one with its label is looked for
 _ROUNDING = 0.02  # how far two devices' embeddings of one image may lie apart, as a share of their length
 
 
 def add(contents: Contents, images: Queries, labels: Any, names: Any, threads: int) -> tuple[Contents, Array]:
     """The contents with these references, and the id of each."""
     searcher, catalog = _single(contents), contents.catalog
-    pixels = contents.intake.checked(images, threads)
-    labels = as_labels(labels, len(pixels))
+    source, dataset = contents.pipeline.source(images), images if isinstance(images, Dataset) else None
+    has_own_names = names is not None or not isinstance(source, Pictures)
+    if dataset and labels is None:
+        # Among the classes 1, 2 and A, a folder called 1 is text, also in a source that lacks A.
+        is_named = dataset.from_text and is_text(catalog.classes) and "class_names" not in contents.pipeline.choices
+        labels = list(map(str, dataset.labels.tolist())) if is_named else None
+    labels, names = labels_of(dataset, labels, names)
+    labels = as_labels(labels, len(source))
     check_same_type(labels, catalog.classes)
-    names = None if names is None else as_names(names, len(pixels))
-    if not len(pixels):
+    names = None if names is None else as_names(names, len(source))
+    if not len(source):
         return contents, np.empty(0, np.int64)
-    vectors = contents.intake.extract(pixels, threads)
+    vectors = contents.pipeline.vectors(source, threads)
 
-    ids = _assign_ids(contents, vectors, labels, names)
+    ids = _assign_ids(contents, vectors, labels, names, has_own_names)
     new_ids, rows = np.unique(ids, return_index=True)
     rows = rows[new_ids >= len(catalog.positions)]
     if not len(rows):
         return contents, ids
+    if isinstance(source, Pictures):
+        _check_not_held(contents, vectors[rows], labels[rows], threads)
     check_shard_size(catalog.count + len(rows))
     grown = contents.changed(
         searcher=searcher.added(vectors if len(rows) == len(ids) else vectors[rows], ids[rows], threads=threads),
@@ -77,37 +90,69 @@ def _single(contents: Contents) -> Amended:
     return searcher if isinstance(searcher, Amended) else Amended(searcher)
 
 
-def _assign_ids(contents: Contents, vectors: Array, labels: Array, names: Array | None) -> Array:
-    """The next free ids, except that a row whose name is taken must repeat that reference, and gets its id."""
+def _assign_ids(contents: Contents, vectors: Array, labels: Array, names: Array | None, are_fixed: bool) -> Array:
+    """The next free ids, except that a row which repeats the reference of its name gets that one's id.
+
+    A name that another image holds is a conflict if the names `are_fixed`. A file's name, which nobody chose for the
+    index, is numbered in `names` instead.
+    """
     catalog = contents.catalog
     first = len(catalog.positions)
     if names is None:
         return np.arange(first, first + len(vectors), dtype=np.int64)
     holders = catalog.named(names.tolist())
-    old_ids = [reference for group in holders.values() for reference in group]
-    old_labels = catalog.classes[catalog.positions[old_ids]]
-    old_vectors = contents.searcher.vectors(np.array(old_ids, np.int64))
-    held = dict(zip(old_ids, zip(old_labels, old_vectors, strict=True), strict=True))
+    new: dict[int, tuple[Any, Array]] = {}
+
+    def held(reference: int) -> tuple[Any, Array]:
+        if reference in new:
+            return new[reference]
+        return catalog.classes[catalog.positions[reference]], contents.searcher.vectors(np.array([reference]))[0]
 
     ids = np.empty(len(vectors), np.int64)
-    for row, (name, label, vector) in enumerate(zip(names.tolist(), labels, vectors, strict=True)):
-        if name in holders:
-            same = [old for old in holders[name] if held[old][0] == label and _same(contents, held[old][1], vector)]
-            if not same:
+    for row, (given, label, vector) in enumerate(zip(names.tolist(), labels, vectors, strict=True)):
+        name, number, same = given, 1, {}
+        while name in holders:
+            same = {own: old for old in holders[name] for own, seen in [held(old)] if _same(contents, seen, vector)}
+            if same:
+                break
+            if are_fixed:
                 raise ConflictError(
-                    f"The name {name!r:.200} already belongs to another image or label. "
+                    f"The name {name!r:.200} already belongs to another image. "
                     "Remove that reference first, or use another name."
                 )
-            ids[row] = same[0]
+            number += 1
+            stem, suffix = posixpath.splitext(given)
+            names[row] = name = f"{stem} ({number}){suffix}"
+            holders = catalog.named([name]) | holders
+        if label in same:
+            ids[row] = same[label]
+        elif same:
+            raise _held_otherwise(repr(name), min(same), label)
         else:
             ids[row] = first
             if name:
-                holders[name], held[first] = [first], (label, vector)
+                holders[name], new[first] = [first], (label, vector)
             first += 1
     return ids
 
 
+def _check_not_held(contents: Contents, vectors: Array, labels: Array, threads: int) -> None:
+    """Refuse a picture that the index holds with another label only: the two would cancel each other's votes."""
+    found = contents.describe(contents.find(vectors, Settings(k=min(_COPIES, contents.catalog.count)), threads))[0]
+    for ids, held, label, vector in zip(found.ids, found.labels, labels, vectors, strict=True):
+        same = [_same(contents, seen, vector) for seen in contents.searcher.vectors(ids)]
+        if any(same) and label not in held[same]:
+            raise _held_otherwise(f"id {ids[same][0]}", held[same][0], label)
+
+
+def _held_otherwise(reference: str, old: object, new: object) -> ConflictError:
+    return ConflictError(
+        f"The index already holds that image as {reference:.200}, labelled {old}. "
+        f"To make it {new}, use relabel (`nearvote relabel`)."
+    )
+
+
 def _same(contents: Contents, old: Array, new: Array) -> bool:
-    rounding = _ROUNDING if new.dtype.kind == "f" and not contents.intake.keeps_pixels else 1e-15
+    rounding = _ROUNDING if new.dtype.kind == "f" and not contents.pipeline.keeps_pixels else 1e-15
     old, new = (contents.space.values(vector[None]).astype(np.float64) for vector in (old, new))
     return bool(np.linalg.norm(old - new) <= rounding * np.linalg.norm(old))

@@ -8,9 +8,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from nearvote.contract import Array, IndexInfo, InvalidInputError, LimitError, Metric, Neighbors, Normalize, Votes
+from nearvote.contract import (
+    Array,
+    IndexInfo,
+    InvalidInputError,
+    LimitError,
+    Metric,
+    Neighbors,
+    Normalize,
+    Votes,
+    check_memory,
+)
+from nearvote.features.pipeline import Pipeline
 from nearvote.index.catalog import Catalog
-from nearvote.index.intake import Intake
 from nearvote.index.options import Settings
 from nearvote.index.shards import Engine, Sharded
 from nearvote.index.voting import vote
@@ -18,6 +28,8 @@ from nearvote.search import Found, Space
 
 MAX_SHARD_SIZE = 100_000_000
 _MOST_REMEMBERED = 256
+_SURELY_FITS = 1 << 20  # neighbours in one answer
+_BYTES_A_NEIGHBOR = 48  # its id, distance, class, label and name, and a copy of the id
 
 _log = logging.getLogger("nearvote")
 
@@ -41,7 +53,7 @@ class Contents:
 
     metric: Metric
     normalize: Normalize
-    intake: Intake
+    pipeline: Pipeline
     space: Space
     searcher: Engine
     catalog: Catalog
@@ -71,6 +83,8 @@ class Contents:
         """The ids and distances of each vector's neighbours."""
         if not len(vectors):
             return Found(np.empty((0, settings.k), np.int64), np.empty((0, settings.k)))
+        if (neighbors := len(vectors) * settings.k) > _SURELY_FITS:
+            check_memory(neighbors * _BYTES_A_NEIGHBOR, f"{neighbors:,} neighbours", "Split the batch, or lower k.")
         return self.searcher.search(
             vectors, settings.k, recall=settings.recall, nprobe=settings.nprobe, threads=threads
         )
@@ -104,13 +118,12 @@ class Contents:
             count=catalog.count,
             classes=tuple(catalog.classes.tolist()),
             class_sizes=tuple(catalog.sizes.tolist()),
-            shape=self.intake.shape,
-            given_shape=self.intake.given_shape,
-            columns=self.intake.columns,
+            **self.pipeline.form._asdict(),
+            choices=self.pipeline.choices,
             metric=self.metric,
             kind=self.searcher.kind,
             normalize=self.normalize,
-            features=self.intake.extractor.name,
+            features=self.pipeline.extractor.name,
             shards=len(self.searcher.sizes) if isinstance(self.searcher, Sharded) else 1,
             size_bytes=size_bytes,
             k=defaults.k,

@@ -13,9 +13,9 @@ import numpy as np
 from nearvote.contract import Array, ConflictError, IndexInfo, Neighbors, Queries, SearchOptions, VoteOptions, Votes
 from nearvote.images import Recipe
 from nearvote.index import changes
-from nearvote.index.building import build_contents
+from nearvote.index.building import build_contents, plan_build
 from nearvote.index.contents import Contents
-from nearvote.index.options import BuildOptions, DefaultOptions, Settings
+from nearvote.index.options import BuildOptions, DefaultOptions, Settings, given
 from nearvote.index.shards import Engine
 from nearvote.index.storage.folder import check_destination, writing
 from nearvote.index.storage.layout import editable_shards, local_shards, open_contents, save_contents, stored_size
@@ -47,15 +47,15 @@ class Index:
     def build(
         cls,
         images: Queries,
-        labels: Any,
+        labels: Any = None,
         *,
         names: Any = None,
         threads: int | None = None,
         **options: Unpack[BuildOptions],
     ) -> Self:
-        """Index images or vectors, each with an integer or string label and, optionally, a name."""
+        """Index a `Dataset`, or images or vectors, each with an integer or string label and, optionally, a name."""
         threads = thread_count(threads)
-        return cls(build_contents(images, labels, names, options, threads), threads)
+        return cls(build_contents(plan_build(images, labels, names, options), threads), threads)
 
     @classmethod
     def open(cls, path: Location, *, threads: int | None = None, mmap: bool = False) -> Self:
@@ -109,14 +109,16 @@ class Index:
     def search(self, queries: Queries, k: int | None = None, **options: Unpack[SearchOptions]) -> Neighbors:
         """Find each query's k nearest references."""
         contents, threads = self._contents, self.threads
+        if options and not options.keys() <= SearchOptions.__optional_keys__:
+            given(options, list(SearchOptions.__annotations__))
         settings = contents.resolve(k, options)
-        return contents.describe(contents.find(contents.intake.prepare(queries, threads), settings, threads))[0]
+        return contents.describe(contents.find(contents.pipeline.vectors(queries, threads), settings, threads))[0]
 
     def classify(self, queries: Queries, k: int | None = None, **options: Unpack[VoteOptions]) -> Votes:
         """Label each query by the vote of its k nearest references."""
         contents, threads = self._contents, self.threads
         settings = contents.resolve(k, options)
-        found = contents.find(contents.intake.prepare(queries, threads), settings, threads)
+        found = contents.find(contents.pipeline.vectors(queries, threads), settings, threads)
         neighbors, positions = contents.describe(found)
         return contents.vote(neighbors, positions, settings)
 
@@ -137,7 +139,7 @@ class Index:
     def prepare(self, queries: Queries) -> Array:
         """The (n, d) vectors of these queries. Whatever is wrong with them is raised here, not by the search."""
         contents = self._contents
-        vectors = contents.intake.prepare(queries, self.threads)
+        vectors = contents.pipeline.vectors(queries, self.threads)
         if vectors.dtype.char != "B":
             contents.space.values(vectors)  # refuses NaN, infinity and huge values
         return vectors
@@ -161,7 +163,7 @@ class Index:
 
     # Changing
 
-    def add(self, images: Queries, labels: Any, *, names: Any = None) -> Array:
+    def add(self, images: Queries, labels: Any = None, *, names: Any = None) -> Array:
         """Add references, of old or new classes, and return their ids.
 
         A reference that the index already holds under the same name keeps its id, and is not added again.
@@ -189,8 +191,8 @@ class Index:
     def __repr__(self) -> str:
         contents = self._contents
         return (
-            f"<Index of {len(self):,} references of shape {contents.intake.shape} in {len(self.classes):,} classes, "
-            f"{contents.metric}, {contents.searcher.kind}>"
+            f"<Index of {len(self):,} references of shape {contents.pipeline.form.shape} "
+            f"in {len(self.classes):,} classes, {contents.metric}, {contents.searcher.kind}>"
         )
 
     @property
@@ -211,7 +213,7 @@ class Index:
     @property
     def recipe(self) -> Recipe | None:
         """How pictures are decoded for this index. None if it takes none."""
-        return self._contents.intake.recipe
+        return self._contents.pipeline.recipe
 
     def labels_of(self, ids: Any) -> Array:
         """These references' labels, in the shape of `ids`."""
@@ -232,10 +234,10 @@ class Index:
 
     def images_of(self, ids: Any) -> Array | None:
         """These references' pixels, on the scale that they were given in. None if the index keeps no pixels."""
-        intake = self._contents.intake
-        if not intake.keeps_pixels or len(intake.shape) == 1:
+        pipeline = self._contents.pipeline
+        if not pipeline.keeps_pixels or len(pipeline.form.shape) == 1:
             return None
-        return self.vectors_of(ids).reshape(*np.shape(ids), *intake.shape)
+        return self.vectors_of(ids).reshape(*np.shape(ids), *pipeline.form.shape)
 
     # Serving
 
@@ -243,7 +245,7 @@ class Index:
         """Load the kernels and any encoder now, so that the first query does not wait for them."""
         contents = self._contents
         contents.searcher.warm()
-        blank = contents.intake.extract(np.zeros((1, *contents.intake.shape), np.uint8), self.threads)
+        blank = contents.pipeline.blank(self.threads)
         settings = replace(contents.defaults, k=1)
         contents.vote(*contents.describe(contents.find(blank, settings, self.threads)), settings)
 

@@ -6,27 +6,40 @@ from typing import Any
 
 import numpy as np
 
-from nearvote.contract import Array, InvalidInputError, LimitError
+from nearvote.contract import Array, InvalidInputError, LimitError, is_text, text_array
 
 MAX_LABEL_LENGTH = 1_000
 MAX_NAME_LENGTH = 4_096
 
 
 def as_labels(labels: Any, count: int) -> Array:
-    """One label for each of `count` images: int64, or numpy strings."""
+    """One label for each of `count` images: int64, or strings as `text_array` holds them."""
     values = _column(labels, count, "labels")
     if values.dtype.kind in "OST":
         values = _unmixed(values.tolist())
     if values.dtype.kind == "U":
         _check_length(int(np.strings.str_len(values).max(initial=0)), MAX_LABEL_LENGTH, "label")
+    if is_text(values):
         return values
     if values.dtype.kind not in "biuf":
         raise InvalidInputError(f"Labels must be integers or strings, not values of type {values.dtype}.")
     with np.errstate(invalid="ignore"):
         whole = values.astype(np.int64)
     if (wrong := np.flatnonzero(whole != values)).size:
-        raise InvalidInputError(f"Labels must be 64-bit integers or strings; row {wrong[0]} has {values[wrong[0]]}.")
+        raise InvalidInputError.at(
+            wrong[0], f"Labels must be 64-bit integers or strings; {{rows}} has {values[wrong[0]]}."
+        )
     return whole
+
+
+def classes_of(labels: Array) -> tuple[Array, Array]:
+    """The distinct labels, sorted, and each label's position among them."""
+    if not is_text(labels):
+        classes, positions = np.unique(labels, return_inverse=True)
+        return classes, positions.astype(np.int32)
+    texts = labels.tolist()
+    places = {text: place for place, text in enumerate(sorted(set(texts)))}
+    return text_array(list(places)), np.fromiter(map(places.__getitem__, texts), np.int32, len(texts))
 
 
 def as_names(names: Any, count: int) -> Array:
@@ -49,7 +62,7 @@ def as_name(name: object) -> str:
 
 def check_same_type(labels: Array, classes: Array) -> None:
     """Refuse string labels for an index of integer labels, and the reverse."""
-    ours, theirs = ("strings" if array.dtype.kind == "U" else "integers" for array in (classes, labels))
+    ours, theirs = ("strings" if is_text(array) else "integers" for array in (classes, labels))
     if len(labels) and ours != theirs:
         raise InvalidInputError(
             f"The index's labels are {ours}, like {classes.item(0)!r}; these are {theirs}, like {labels.item(0)!r}."
@@ -70,15 +83,18 @@ def _column(values: Any, count: int, what: str) -> Array:
 def _unmixed(labels: list[Any]) -> Array:
     types = set(map(type, labels))
     if all(issubclass(kind, Real | np.bool_) for kind in types):
-        return np.array(labels)
+        numbers = np.array(labels)
+        if numbers.dtype.kind == "O":
+            raise InvalidInputError("Labels must be 64-bit integers or strings; some of these are larger.")
+        return numbers
     if all(issubclass(kind, str | bytes) for kind in types):
         texts = {label: _text(label) for label in set(labels)}
         _check_length(max(map(len, texts.values())), MAX_LABEL_LENGTH, "label")
-        return np.array([texts[label] for label in labels])
+        return text_array([texts[label] for label in labels])
     if all(hasattr(kind, "__array__") and hasattr(kind, "item") for kind in types):  # a list of torch's scalars
         return _unmixed([label.item() for label in labels])
     row = next((row for row, label in enumerate(labels) if type(label) is not type(labels[0])), 0)
-    raise InvalidInputError(f"Labels must be all integers or all strings; row {row} has {labels[row]!r:.60}.")
+    raise InvalidInputError.at(row, f"Labels must be all integers or all strings; {{rows}} has {labels[row]!r:.60}.")
 
 
 def _text(value: str | bytes) -> str:

@@ -4,20 +4,19 @@ One pass reads the source a block at a time, fits the normalisation, and spills 
 in the index's folder. Each shard is then a job that needs nothing but that folder, so it can run anywhere.
 """
 
-import math
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 
-from nearvote.contract import Array, Batch, IndexInfo, Queries, as_batch
-from nearvote.images import choose_recipe
-from nearvote.index.building import Plan, build_shard, count_of, finish, plan_build
+from nearvote.contract import Array, IndexInfo, Queries
+from nearvote.features.pipeline import Pipeline
+from nearvote.index.building import Plan, build_shard, finish, plan_build
 from nearvote.index.index import Index
-from nearvote.index.intake import Intake
 from nearvote.index.options import BuildOptions, Options
 from nearvote.index.storage.files import file_errors, scratch_file
 from nearvote.index.storage.folder import check_destination, writing
@@ -25,8 +24,6 @@ from nearvote.index.storage.layout import StoredShards, save_contents, write_sha
 from nearvote.index.storage.manifest import Location, Shard, as_folder, size_of
 from nearvote.runtime import step, thread_count
 from nearvote.search import Space, Stored
-
-_BLOCK_VALUES = 1 << 24
 
 
 class _Unmapping(np.ndarray[Any, Any]):
@@ -68,7 +65,7 @@ Runner: TypeAlias = Callable[[list[ShardJob]], Iterable[Shard]]
 def build_stored(
     path: Location,
     images: Queries,
-    labels: Any,
+    labels: Any = None,
     *,
     names: Any = None,
     force: bool = False,
@@ -77,10 +74,10 @@ def build_stored(
 ) -> IndexInfo:
     """Build an index in a folder, holding one shard at a time. It answers as `Index.build`'s would.
 
-    `images` may be memory-mapped, a list of files, or any chunked array that has a `shape` and takes slices.
+    `images` may be a `Dataset`, a list of files, a memory-mapped array, or any other that takes slices.
     """
     budget = thread_count(threads)
-    if options.get("shards") in (None, 1) and isinstance(images, np.ndarray):  # a spill would save no memory
+    if options.get("shards") in (None, 1):  # a spill would save no memory
         check_destination(path, force)
         index = Index.build(images, labels, names=names, threads=budget, **options)
         index.save(path, force=force)
@@ -103,57 +100,47 @@ def build_with(
     """`build_stored`, with the shards built wherever `run` builds them."""
     folder = as_folder(path).absolute()
     check_destination(folder, force)
-    if isinstance(images, np.ndarray) or len(getattr(images, "shape", ())) < 2:
-        images = as_batch(images)
-    if isinstance(images, np.ndarray):
-        images = images.view(_Unmapping)
-    plan = plan_build(count_of(images), labels, names, options)
-    intake = _fit(images, plan)
+    plan = plan_build(images, labels, names, options)
+    examples = plan.examples
+    if type(examples.images) is np.ndarray:
+        examples = replace(examples, images=examples.images.view(_Unmapping))
     with writing(folder) as writer:
         check_destination(folder, force)
-        space, jobs = _spill(images, plan, intake, folder, threads)
+        pipeline, space, jobs = plan.fitting.stream(examples, partial(_spill, plan, folder), threads)
         shards = []
         with step("Building shards", len(jobs)) as advance:
             for job, shard in zip(jobs, run(jobs), strict=True):
                 shards.append(shard)
                 job.scratch.unlink()
                 advance(1)
-        contents = finish(plan, intake, space, StoredShards(folder, shards, space, threads), threads)
+        contents = finish(plan, pipeline, space, StoredShards(folder, shards, space, threads), threads)
         return contents.info(size_of(save_contents(contents, writer, threads)))
 
 
-def _fit(images: Any, plan: Plan) -> Intake:
-    extractor, size, grayscale = plan.extractor, plan.options.size, plan.options.grayscale
-    if isinstance(images, list):
-        recipe = choose_recipe(images, size=size, grayscale=grayscale, default_size=extractor.preferred_size)
-        return Intake.for_pictures(recipe, extractor)
-    blocks = _blocks(images, range(plan.catalog.count), images.shape[1:])
-    return Intake.fit(map(np.asarray, blocks), extractor, size, grayscale)
-
-
-def _spill(images: Any, plan: Plan, intake: Intake, folder: Path, threads: int) -> tuple[Space, list[ShardJob]]:
+def _spill(
+    plan: Plan, folder: Path, pipeline: Pipeline, blocks: Iterator[Array]
+) -> tuple[Pipeline, Space, list[ShardJob]]:
     scratches = [scratch_file(folder) for _ in plan.shards]
     dtype = ""
 
     def vectors() -> Iterator[Array]:
         nonlocal dtype
-        for ids, scratch in zip(plan.shards, scratches, strict=True):
-            for batch in _blocks(images, ids, intake.given_shape):
-                block = np.ascontiguousarray(intake.references(batch, threads))
-                with file_errors("write", scratch), scratch.open("ab") as file:
-                    file.write(block.data)
-                dtype = block.dtype.str
-                advance(len(block))
-                yield block
+        done = 0
+        for block in map(np.ascontiguousarray, blocks):
+            for ids, scratch in zip(plan.shards, scratches, strict=True):
+                if len(own := block[max(0, ids.start - done) : max(0, ids.stop - done)]):
+                    with file_errors("write", scratch), scratch.open("ab") as file:
+                        file.write(own.data)
+            dtype, done = block.dtype.str, done + len(block)
+            advance(len(block))
+            yield block
 
     with step("Reading references", plan.catalog.count) as advance:
         space = Space.fit(vectors(), plan.options.metric, plan.options.normalize)
     shared = space.export()
     parts = enumerate(zip(plan.shards, scratches, strict=True))
-    return space, [ShardJob(number, ids, scratch, dtype, shared, plan.options) for number, (ids, scratch) in parts]
-
-
-def _blocks(images: Any, ids: range, shape: tuple[int, ...]) -> Iterator[Batch]:
-    rows = max(1, _BLOCK_VALUES // max(1, math.prod(shape)))
-    for start in ids[::rows]:
-        yield as_batch(images[start : min(start + rows, ids.stop)])
+    return (
+        pipeline,
+        space,
+        [ShardJob(number, ids, scratch, dtype, shared, plan.options) for number, (ids, scratch) in parts],
+    )

@@ -11,12 +11,12 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from nearvote.contract import Array, InvalidInputError, Metric, Normalize, Queries, Ties, Weights, as_batch
+from nearvote.contract import Array, InvalidInputError, Metric, Normalize, Queries, Ties, Weights
 from nearvote.features import create_extractor
-from nearvote.index.building import assemble, count_of, plan_build
+from nearvote.features.fitting import Examples, Fitting
+from nearvote.index.building import assemble, choose_features, labels_of, plan_build
 from nearvote.index.catalog import Catalog
 from nearvote.index.index import Index
-from nearvote.index.intake import ingest
 from nearvote.index.options import BuildOptions, Options
 from nearvote.index.tuning_folds import Fold, Splitting
 from nearvote.index.tuning_grid import AXES, Search, as_list, plan_searches, within
@@ -81,7 +81,7 @@ class Tuning:
 
 def tune(
     images: Queries,
-    labels: Any,
+    labels: Any = None,
     *,
     k: int | Sequence[int] | None = None,
     metric: str | Sequence[str] | None = None,
@@ -107,14 +107,17 @@ def tune(
     list of its own. The folds (5) are stratified and shuffled by `seed`, or `contiguous`; `holdout` scores one share
     instead, and `queries` only a sample of that many images.
     """
-    threads, batch = thread_count(threads), as_batch(images)
+    threads, examples = thread_count(threads), Examples.of(images)
     splitting = Splitting(folds, holdout, contiguous, queries, seed)
-    count = count_of(batch)
+    count = len(examples)
     if count < 2:
         raise InvalidInputError(f"Tuning needs at least 2 images, and the data set holds {count}.")
-    classes = Catalog.create(labels, None, count).positions
+    classes = Catalog.create(labels_of(examples.dataset, labels, None)[0], None, count).positions
 
-    names = [str(name) for name in as_list("features", features)] or ["pixels"]
+    names = [
+        choose_features(examples, {"features": name, "size": size, "grayscale": grayscale})
+        for name in as_list("features", features) or [None]
+    ]
     extractors = [
         create_extractor(name, deskew=deskew and (name == "gradients" or "gradients" not in names)) for name in names
     ]
@@ -126,32 +129,37 @@ def tune(
     trials: list[Trial] = []
     rounds: list[Fold] = []
     for name, extractor, searches in zip(names, extractors, plans, strict=True):
-        vectors = ingest(batch, extractor, size, grayscale, threads)[1]
+        vectors = Fitting(extractor, size, grayscale).vectors(examples, threads)[1]
         rounds = rounds or splitting.split(classes, vectors)
         trials += _cross_validate(vectors, classes, rounds, name, searches, bool(axes["k"]), threads)
     return _report(trials, rounds, plans[0], deskew)
 
 
 def build_tuned(
-    images: Queries, labels: Any, *, names: Any = None, threads: int | None = None, **options: Unpack[BuildOptions]
+    images: Queries,
+    labels: Any = None,
+    *,
+    names: Any = None,
+    threads: int | None = None,
+    **options: Unpack[BuildOptions],
 ) -> tuple[Index, Tuning]:
     """Tune whichever of k, the metric and the weights are left open, and build an index that stores the winner."""
-    threads, batch = thread_count(threads), as_batch(images)
+    threads = thread_count(threads)
     given: dict[str, Any] = dict(options)
     if given.get("weights") == "softmax":
         given["metric"] = given.get("metric") or "cosine"
-    plan = plan_build(count_of(batch), labels, names, given)
-    extractor, built, classes = plan.extractor, plan.options, plan.catalog.positions
+    plan = plan_build(images, labels, names, given)
+    extractor, built, classes = plan.fitting.extractor, plan.options, plan.catalog.positions
     axes = {name: as_list(name, given.get(name)) for name in AXES}
     shared = {name: given.get(name) for name in ("ties", "balance")}
     searches = plan_searches(axes, shared, extractor.defaults, explore=True)
 
-    intake, vectors = ingest(batch, extractor, built.size, built.grayscale, threads)
+    pipeline, vectors = plan.fitting.vectors(plan.examples, threads)
     rounds = Splitting().split(classes, vectors)
     trials = list(_cross_validate(vectors, classes, rounds, built.features, searches, bool(axes["k"]), threads))
     tuning = _report(trials, rounds, searches, built.deskew)
     winner = plan._replace(options=Options.parse(given | dict(tuning.build_options), extractor.defaults))
-    return Index(assemble(winner, intake, vectors, threads), threads), tuning
+    return Index(assemble(winner, pipeline, vectors, threads), threads), tuning
 
 
 def _report(trials: list[Trial], rounds: list[Fold], searches: list[Search], deskew: bool) -> Tuning:

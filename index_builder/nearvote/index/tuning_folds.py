@@ -10,11 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from nearvote.contract import Array, InvalidInputError, whole_number
+from nearvote.contract import WIDE, Array, InvalidInputError, whole_number
 
 _log = logging.getLogger("nearvote")
 _FOLDS = 5
-_WIDE = 16  # equal vectors of so many values are copies; shorter ones can be equal by chance
 
 
 class Fold(NamedTuple):
@@ -54,7 +53,7 @@ class Splitting:
 
         Images with equal `vectors` stay together, or each would be labelled by its own copy and k=1 would win.
         """
-        originals = _first_copies(vectors) if vectors.shape[1] >= _WIDE else np.arange(len(classes))
+        originals = _first_copies(vectors) if vectors.shape[1] >= WIDE else np.arange(len(classes))
         distinct = np.unique(originals)
         chosen = [self._held_out(classes[distinct], self.holdout)] if self.holdout else self._blocks(classes[distinct])
         parts = [np.flatnonzero(np.isin(originals, distinct[part])) for part in chosen]

@@ -111,8 +111,8 @@ def _checked(vectors: Array, first_row: int) -> Array:
     if vectors.size and not -MAX_VALUE <= vectors.min() <= vectors.max() <= MAX_VALUE:
         row, column = np.argwhere(~(np.abs(vectors) <= MAX_VALUE))[0]
         value = "NaN" if np.isnan(vectors[row, column]) else f"{vectors[row, column]:g}"
-        raise InvalidInputError(
-            f"Values must be finite and within ±{MAX_VALUE:g}, but row {first_row + row} holds {value}."
+        raise InvalidInputError.at(
+            first_row + row, f"Values must be finite and within ±{MAX_VALUE:g}, but {{rows}} holds {value}."
         )
     return read_only(vectors)
 

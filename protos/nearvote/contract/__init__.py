@@ -17,8 +17,9 @@ from nearvote.contract.errors import (
     UnavailableError,
     UnsupportedError,
 )
-from nearvote.contract.limits import LIMITS, Limits
-from nearvote.contract.queries import Batch, Picture, Queries, as_batch
+from nearvote.contract.forms import Form, as_rows
+from nearvote.contract.limits import LIMITS, WIDE, Limits, check_memory
+from nearvote.contract.queries import Batch, Picture, Queries, as_batch, columns_of, in_order, needs_form
 from nearvote.contract.results import (
     Array,
     IndexInfo,
@@ -30,9 +31,11 @@ from nearvote.contract.results import (
     Votes,
     Weights,
 )
+from nearvote.contract.texts import is_text, text_array
 
 __all__ = [
     "LIMITS",
+    "WIDE",
     "Array",
     "Batch",
     "Classifier",
@@ -40,6 +43,7 @@ __all__ = [
     "DamagedIndexError",
     "DatasetError",
     "DeadlineError",
+    "Form",
     "IndexInfo",
     "InvalidInputError",
     "Kind",
@@ -63,5 +67,12 @@ __all__ = [
     "Votes",
     "Weights",
     "as_batch",
+    "as_rows",
+    "check_memory",
+    "columns_of",
+    "in_order",
+    "is_text",
+    "needs_form",
+    "text_array",
     "whole_number",
 ]

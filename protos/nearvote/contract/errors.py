@@ -1,6 +1,9 @@
 """Every failure that nearvote reports. A class keeps its identity across the wire through its `reason`."""
 
-from typing import ClassVar
+from collections.abc import Callable, Mapping
+from typing import ClassVar, Self
+
+MOST_NAMED = 10  # rows, in one message
 
 
 class NearvoteError(Exception):
@@ -11,10 +14,37 @@ class NearvoteError(Exception):
 
 
 class InvalidInputError(NearvoteError, ValueError):
-    """An image, a label or an option is wrong."""
+    """An image, a label or an option is wrong. `rows` holds the places in the batch that are at fault, if any are."""
 
     reason = "INVALID_INPUT"
     status = "INVALID_ARGUMENT"
+
+    template = ""
+    causes: Mapping[int, str] = {}
+
+    @classmethod
+    def at(
+        cls, rows: int | Mapping[int, str], template: str, name: Callable[[int], str | None] = lambda _: None
+    ) -> Self:
+        """An error about one row, or about several with a cause for each. They take the place of `{rows}`."""
+        causes = dict(rows) if isinstance(rows, Mapping) else {int(rows): ""}
+        named = [": ".join(filter(None, (name(row) or f"row {row}", causes[row]))) for row in [*causes][:MOST_NAMED]]
+        if len(causes) > MOST_NAMED:
+            named.append(f"and {len(causes) - MOST_NAMED:,} more")
+        count = f"{len(causes):,} images: " if len(causes) > 1 else ""
+        error = cls(template.replace("{rows}", count + "; ".join(named), 1))
+        error.template, error.causes = template, causes
+        return error
+
+    @property
+    def rows(self) -> tuple[int, ...]:
+        """The rows at fault, counted from 0 in the caller's batch."""
+        return tuple(self.causes)
+
+    def within(self, first: int, name: Callable[[int], str | None] = lambda _: None) -> Self:
+        """A part's error as the whole batch would give it. The part began at row `first`; a row may go by a `name`."""
+        moved = {first + row: cause for row, cause in self.causes.items()}
+        return self.at(moved, self.template, name) if moved else self
 
 
 class LimitError(InvalidInputError):

@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from nearvote.contract.errors import LimitError
+
+WIDE = 16
+"""Equal vectors of so many values are copies of one image. Shorter ones can be equal by chance."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,3 +33,11 @@ class Limits:
 
 
 LIMITS = Limits()
+
+
+def check_memory(size: int, what: str, remedy: str) -> None:
+    """Refuse work whose result of `size` bytes could never be held. Asking for the room touches none of it."""
+    try:
+        np.empty(size, np.uint8)
+    except (MemoryError, ValueError):
+        raise LimitError(f"{what} would take {size / 1e9:,.1f} GB, more than there is memory for. {remedy}") from None

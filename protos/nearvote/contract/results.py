@@ -1,6 +1,7 @@
 """What an index answers, in process and over the wire."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -60,3 +61,5 @@ class IndexInfo:
     balance: bool
     recall: float
     max_distance: float | None
+    resizes: bool = False  # it was built from pictures, so it takes 8-bit arrays of any size as it does those
+    choices: Mapping[str, Any] = field(default_factory=dict, hash=False)  # the options that read its source

@@ -610,6 +610,8 @@ class IndexInfo(_message.Message):
     DEFAULTS_FIELD_NUMBER: _builtins.int
     GIVEN_SHAPE_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
+    RESIZES_FIELD_NUMBER: _builtins.int
+    CHOICES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What requests call it."""
     version: _builtins.str
@@ -628,6 +630,10 @@ class IndexInfo(_message.Message):
     """The number of parts that the references are divided into."""
     size_bytes: _builtins.int
     """The size of the index."""
+    resizes: _builtins.bool
+    """Whether it was built from pictures, and so resizes an 8-bit tensor of any size as it does those."""
+    choices: _builtins.str
+    """The options that decided how its source was read, such as the column of labels, as a JSON object."""
     @_builtins.property
     def classes(self) -> Global___Labels:
         """The distinct labels, sorted."""
@@ -670,10 +676,12 @@ class IndexInfo(_message.Message):
         defaults: Global___Options | None = ...,
         given_shape: _abc.Iterable[_builtins.int] | None = ...,
         columns: _abc.Iterable[_builtins.str] | None = ...,
+        resizes: _builtins.bool = ...,
+        choices: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "defaults", b"defaults"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["class_sizes", b"class_sizes", "classes", b"classes", "columns", b"columns", "count", b"count", "defaults", b"defaults", "features", b"features", "given_shape", b"given_shape", "kind", b"kind", "metric", b"metric", "name", b"name", "normalize", b"normalize", "shape", b"shape", "shards", b"shards", "size_bytes", b"size_bytes", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["choices", b"choices", "class_sizes", b"class_sizes", "classes", b"classes", "columns", b"columns", "count", b"count", "defaults", b"defaults", "features", b"features", "given_shape", b"given_shape", "kind", b"kind", "metric", b"metric", "name", b"name", "normalize", b"normalize", "resizes", b"resizes", "shape", b"shape", "shards", b"shards", "size_bytes", b"size_bytes", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
-from nearvote.contract import InvalidInputError, NearvoteError, NotFoundError, wire
+from nearvote.contract import Form, InvalidInputError, NearvoteError, NotFoundError, wire
 from nearvote.index import Index, stored_version
 from nearvote.server.logs import log
 from nearvote.server.metrics import Metrics
@@ -33,7 +33,7 @@ class Served:
         self.serial = copy.copy(index)  # the same contents, for work too small to share between threads
         self.serial.threads = 1
         self.users = 0  # admitted jobs, and streams that are pinned to it
-        self.shapes = (self.info.shape, self.info.given_shape)
+        self.form = Form.of(self.info)
         self.is_in_memory = is_in_memory  # so that a search never waits for a disk or a network
 
     @cached_property

@@ -3,20 +3,28 @@
 import asyncio
 import time
 from collections.abc import Hashable, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearvote.contract import LIMITS, Batch, InvalidInputError, LimitError, UnavailableError, wire
-from nearvote.contract.splitting import as_rows, renumbered
+from nearvote.contract import (
+    LIMITS,
+    Batch,
+    InvalidInputError,
+    LimitError,
+    SearchOptions,
+    UnavailableError,
+    as_rows,
+    wire,
+)
 from nearvote.images import MAX_PIXELS, count_pixels
 from nearvote.server.catalog import Served
 from nearvote.v1 import classifier_pb2 as pb
 
 _REPLY_BYTES_A_NEIGHBOR = 32
+_SEARCH_OPTIONS = {"k", *SearchOptions.__annotations__}
 _OPTION_BYTES = 64  # more is padding with unknown fields, which must not stay in memory
 
 
@@ -28,13 +36,14 @@ class Job:
         self.votes = isinstance(request, pb.ClassifyRequest)
         options = request.options.SerializeToString()
         self.options = _remembered_options(options) if len(options) <= _OPTION_BYTES else _options(options)
-        self.queries = queries = wire.decode_queries(request)
-        self.rows: Batch | None = queries if isinstance(queries, list) else as_rows(queries, served.shapes)
-        if self.rows is None or not len(self.rows):  # for the index to refuse, or to answer with nothing
-            self.rows, self.count, form = None, 1, object()
-        else:
-            self.count = len(self.rows)
-            form = None if isinstance(self.rows, list) else (self.rows.dtype.num, self.rows.shape[1:])
+        if not self.votes and (refused := self.options.keys() - _SEARCH_OPTIONS):
+            raise InvalidInputError(f"There is no option {min(refused)!r} here: a search takes no vote.")
+        queries = wire.decode_queries(request)
+        self.queries: Batch = queries if isinstance(queries, list) else as_rows(queries, served.form)
+        self.count = len(self.queries)
+        form: Hashable = None if isinstance(self.queries, list) else (self.queries.dtype.num, self.queries.shape[1:])
+        if not self.count:  # it is answered with nothing, in a batch of its own
+            self.count, form = 1, object()
         self.key: Hashable = (served.name, served.info.version, self.votes, form, *self.options.items())
 
         k = self.options.get("k", served.info.k)
@@ -74,7 +83,7 @@ def run(pieces: list[Piece], *, on_one_thread: bool = False) -> list[bytes | Exc
     except Exception as error:
         if len(pieces) > 1 and not isinstance(error, UnavailableError):
             return [run([piece], on_one_thread=on_one_thread)[0] for piece in pieces]
-        return [renumbered(error, pieces[0].first) if isinstance(error, InvalidInputError) else error] * len(pieces)
+        return [error.within(pieces[0].first) if isinstance(error, InvalidInputError) else error] * len(pieces)
 
 
 def _answer(pieces: list[Piece], on_one_thread: bool) -> list[bytes]:
@@ -101,7 +110,7 @@ def _gather(pieces: list[Piece]) -> Batch:
     # Always a copy: kernels are compiled for writable arrays, and a message's bytes are not.
     if len(pieces) == 1 and pieces[0].rows == job.count:
         return job.queries.copy()
-    return np.concatenate([job.rows[first : first + rows] for job, first, rows in pieces if job.rows is not None])
+    return np.concatenate([job.queries[first : first + rows] for job, first, rows in pieces])
 
 
 def _check_pixels(pictures: Batch) -> None:
@@ -109,7 +118,6 @@ def _check_pixels(pictures: Batch) -> None:
     if len(pictures) * MAX_PIXELS > LIMITS.pixels:
         total = 0
         for picture in pictures:
-            with suppress(InvalidInputError):  # decoding names it, with its row
-                total += count_pixels(picture)
+            total += count_pixels(picture)
             if total > LIMITS.pixels:
                 raise LimitError(f"The request's images hold more than {LIMITS.pixels:,} pixels in all. Split it.")

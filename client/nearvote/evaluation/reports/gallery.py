@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearvote.contract import Array, Classifier, NearvoteError
+from nearvote.datasets import load
 from nearvote.evaluation.answers import at_zero
-from nearvote.evaluation.sources import load_for
 from nearvote.images import Recipe, channels_last, decode
 from nearvote.index import Index
 
@@ -74,7 +74,7 @@ class Gallery:
             ids = self._index.ids
             return self._index.images_of(ids[:: -(-len(ids) // _MEAN_SAMPLE)])
         try:
-            data = self._data and load_for(self._info, self._data, limit=_MEAN_SAMPLE, **self._reading)
+            data = self._data and load(self._data, like=self._info, limit=_MEAN_SAMPLE, **self._reading)
         except NearvoteError:
             return None  # the source has only a test split, say
         return self.upright(data.images) if data else None
@@ -89,10 +89,10 @@ class Gallery:
         if files and (recipe := Recipe.of(self._info.shape)):
             yield dict(zip(files, decode(list(files.values()), recipe), strict=True))
         for limit in (self._info.count, None):  # a limit may have picked other rows than the first
-            train = load_for(self._info, data, limit=limit, **self._reading)
+            train = load(data, like=self._info, limit=limit, **self._reading)
             by_name = {} if train.names is None else {name: row for row, name in enumerate(train.names.tolist())}
-            images = self.upright(train.images)
-            yield {key: images[row] for key, name in names.items() if (row := by_name.get(name, key)) < len(images)}
+            if rows := {key: row for key, name in names.items() if (row := by_name.get(name, key)) < len(train)}:
+                yield dict(zip(rows, self.upright(train[np.array([*rows.values()])].images), strict=True))
 
     def _confirmed(self, candidates: Mapping[int, Array]) -> dict[int, Array]:
         """A wrong picture is worse than none, so each must find its reference at distance 0."""

@@ -6,9 +6,9 @@ from itertools import chain
 from pathlib import Path
 
 from nearvote.contract import DamagedIndexError, StorageError, UnsupportedError
+from nearvote.features.pipeline import Pipeline
 from nearvote.index.catalog import Catalog
 from nearvote.index.contents import Contents, Rejection
-from nearvote.index.intake import Intake
 from nearvote.index.options import Settings
 from nearvote.index.shards import Engine, Shards, each
 from nearvote.index.storage.files import read_array, stored_bytes, write_array
@@ -42,7 +42,7 @@ def save_contents(contents: Contents, writer: Writer, threads: int) -> Manifest:
         normalize=contents.normalize,
         defaults=asdict(contents.defaults),
         rejection=asdict(contents.rejection),
-        intake=contents.intake.export(),
+        intake=contents.pipeline.export(),
         catalog=_write_part(folder, "catalog", contents.catalog.export(), 1),
         space=_write_part(folder, "space", contents.space.export(), 1),
         shards=shards,
@@ -107,7 +107,7 @@ def _read_contents(folder: Path, manifest: Manifest, open_shards: Callable[[Mani
     return Contents(
         metric=manifest["metric"],
         normalize=manifest["normalize"],
-        intake=Intake.restore(manifest["intake"]),
+        pipeline=Pipeline.restore(manifest["intake"]),
         space=space,
         catalog=Catalog.restore(_read_part(folder, manifest["catalog"], False, 1)),
         searcher=open_shards(manifest, space),

@@ -1,5 +1,6 @@
 """Descriptions of indexes and limits on the wire."""
 
+import json
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -11,7 +12,7 @@ from nearvote.v1 import classifier_pb2 as pb
 
 _DEFAULTS = ("k", "weights", "ties", "balance", "recall", "max_distance")
 _TUPLES = ("class_sizes", "shape", "given_shape", "columns")
-_SCALARS = ("version", "count", "metric", "kind", "normalize", "features", "shards", "size_bytes")
+_SCALARS = ("version", "count", "metric", "kind", "normalize", "features", "shards", "size_bytes", "resizes")
 
 
 def encode_info(name: str, info: IndexInfo) -> pb.IndexInfo:
@@ -20,6 +21,7 @@ def encode_info(name: str, info: IndexInfo) -> pb.IndexInfo:
         name=name,
         classes=encode_labels(list(info.classes), isinstance(info.classes[0], str)),
         defaults=encode_options({option: getattr(info, option) for option in _DEFAULTS}),
+        choices=json.dumps(info.choices),
         **{field: getattr(info, field) for field in _SCALARS + _TUPLES},
     )
 
@@ -29,6 +31,7 @@ def decode_info(message: pb.IndexInfo) -> IndexInfo:
     values: dict[str, Any] = {"max_distance": None, **decode_options(message.defaults)}
     values |= {field: getattr(message, field) for field in _SCALARS}
     values |= {field: tuple(getattr(message, field)) for field in _TUPLES}
+    values["choices"] = json.loads(message.choices or "{}")
     return IndexInfo(classes=tuple(decode_labels(message.classes).tolist()), **values)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nearvote.contract.results import Array, Neighbors, Votes
+from nearvote.contract.texts import is_text, text_array
 from nearvote.v1 import classifier_pb2 as pb
 
 
@@ -20,7 +21,7 @@ def encode_labels(labels: list[Any], are_strings: bool) -> Any:
 def decode_labels(message: pb.Labels, dtype: np.dtype[Any] | None = None) -> Array:
     """Labels as an index holds them: int64, or numpy strings."""
     if message.are_strings:
-        return np.array(message.strings[:], np.str_ if dtype is None else dtype)
+        return text_array(message.strings[:]) if dtype is None else np.array(message.strings[:], dtype)
     return np.array(message.integers[:], np.int64)
 
 
@@ -47,7 +48,7 @@ def decode_neighbors(reply: pb.SearchResponse | pb.ClassifyResponse, dtype: np.d
 
 def encode_votes(votes: Votes, counts: list[int]) -> list[bytes]:
     """One `ClassifyResponse` for each run of `counts` queries."""
-    labels, known, are_strings = votes.labels.tolist(), votes.known.tolist(), votes.classes.dtype.kind == "U"
+    labels, known, are_strings = votes.labels.tolist(), votes.known.tolist(), is_text(votes.classes)
     rows, columns = votes.probabilities.nonzero()
     if len(labels) == 1:  # the common call, where each further numpy routine costs more than all the rest here
         places, voted_counts = columns, [len(columns)]
@@ -77,7 +78,7 @@ def encode_votes(votes: Votes, counts: list[int]) -> list[bytes]:
 
 def encode_classes(classes: Array) -> bytes:
     """What to append to a `ClassifyResponse` so that it lists all classes."""
-    return pb.ClassifyResponse(classes=encode_labels(classes.tolist(), classes.dtype.kind == "U")).SerializeToString()
+    return pb.ClassifyResponse(classes=encode_labels(classes.tolist(), is_text(classes))).SerializeToString()
 
 
 def decode_votes(reply: pb.ClassifyResponse, classes: Array) -> Votes:
@@ -94,7 +95,7 @@ def decode_votes(reply: pb.ClassifyResponse, classes: Array) -> Votes:
 
 def _neighbor_fields(found: Neighbors, counts: list[int]) -> list[Any]:
     """The fields of a `Neighbors` message for each run of `counts` queries."""
-    k, are_strings = found.ids.shape[1], found.labels.dtype.kind == "U"
+    k, are_strings = found.ids.shape[1], is_text(found.labels)
     ids, distances, labels = found.ids.ravel().tolist(), found.distances.ravel().tolist(), found.labels.ravel().tolist()
     names = None if found.names is None else found.names.ravel().tolist()
     messages = []

@@ -14,6 +14,7 @@ _DETAILS_KEY = "grpc-status-details-bin"
 # The text travels twice in metadata, once percent-encoded at up to three times its size. From 8 KB in all,
 # peers refuse metadata at random.
 _MOST_MESSAGE_BYTES = 1500
+_MOST_ROWS, _MOST_CAUSE_LENGTH = 128, 160
 
 _BY_REASON = {
     kind.reason: kind
@@ -40,24 +41,36 @@ def encode_error(error: errors.NearvoteError) -> tuple[grpc.StatusCode, str, tup
     code = grpc.StatusCode[error.status]
     message = str(error).encode(errors="replace")[:_MOST_MESSAGE_BYTES].decode(errors="ignore")
     status = status_pb2.Status(code=code.value[0], message=message)
-    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=_DOMAIN))
+    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=_DOMAIN, metadata=_rows(error)))
     return code, message, ((_DETAILS_KEY, status.SerializeToString()),)
 
 
 def decode_error(failure: Any, address: str) -> errors.NearvoteError:
     """The error behind a failed call to `address`, blocking or asynchronous."""
-    if kind := _BY_REASON.get(_reason(failure.trailing_metadata() or ())):
+    reason, about = _info(failure.trailing_metadata() or ())
+    if kind := _BY_REASON.get(reason):
+        if "rows" in about and issubclass(kind, errors.InvalidInputError):
+            causes = {int(row): about.get(f"cause_{row}", "") for row in about["rows"].split(",")}
+            return kind.at(causes, about["template"])
         return kind(failure.details())
     kind, message = _BY_CODE.get(failure.code(), (errors.NearvoteError, "The call to {} failed."))
     cause = (failure.details() or "").rpartition("last error: ")[2]
     return kind(f"{message.format(address)} ({failure.code().name}: {cause})")
 
 
-def _reason(metadata: Iterable[tuple[str, Any]]) -> str:
+def _rows(error: errors.NearvoteError) -> dict[str, str]:
+    """The rows at fault, from which a client that has split its batch words the error anew."""
+    if not isinstance(error, errors.InvalidInputError) or not error.rows:
+        return {}
+    causes = {f"cause_{row}": error.causes[row][:_MOST_CAUSE_LENGTH] for row in error.rows[: errors.MOST_NAMED]}
+    return {"rows": ",".join(map(str, error.rows[:_MOST_ROWS])), "template": error.template, **causes}
+
+
+def _info(metadata: Iterable[tuple[str, Any]]) -> tuple[str, dict[str, str]]:
     info = error_details_pb2.ErrorInfo()
     for key, value in metadata:
         if key == _DETAILS_KEY:
             for detail in status_pb2.Status.FromString(value).details:
                 if detail.Unpack(info) and info.domain == _DOMAIN:
-                    return str(info.reason)
-    return ""
+                    return str(info.reason), dict(info.metadata)
+    return "", {}

@@ -22,7 +22,7 @@ _DARK = 15  # an 8-bit image with nothing brighter tells nothing of its scale
 
 @dataclass(frozen=True)
 class Scale:
-    """The references' values. Those that fit 8-bit pixels count as 0-255, and fractions within 0-1 as 0-1."""
+    """The references' values. Those that fit 8-bit pixels count as 0-255, and masks or fractions as 0-1."""
 
     low: float = 0.0
     high: float = 255.0
@@ -33,12 +33,12 @@ class Scale:
 
     @classmethod
     def fit(cls, chunks: Iterable[Array], dtype: np.dtype[np.generic]) -> Self:
-        """Measure the references, given as (n, values) chunks. 8-bit ones need no reading."""
-        if dtype == np.uint8:
-            return cls()
+        """Measure the references, given as (n, values) chunks. Of 8-bit ones, the first mostly tells all."""
         low, high, highest_minimum, faintest, whole = np.inf, -np.inf, -np.inf, np.inf, True
         done = 0
         for chunk in chunks:
+            if dtype == np.uint8 and (chunk[0].max() > 1 or chunk.max() > 1):
+                return cls()
             lows, highs = _extremes(chunk)
             if not (finite := np.isfinite(lows) & np.isfinite(highs)).all():
                 raise _not_finite(done + int(finite.argmin()))
@@ -48,7 +48,7 @@ class Scale:
             faintest = peaks.min(initial=faintest, where=peaks > 0)
             whole = whole and _whole(chunk)
             done += len(chunk)
-        if low >= 0 and 0 < high <= 1 and dtype.kind == "f":
+        if low >= 0 and 0 < high <= 1:
             low, high = 0, 1
         elif low >= 0 and high <= 255 and whole:
             low, high, faintest = 0, 255, 255
@@ -67,8 +67,10 @@ class Scale:
     def _centred(self) -> bool:
         return self.low < -_MARGIN * (self.high - self.low)
 
-    def check(self, images: Array, first_row: int) -> None:
+    def check(self, images: Array) -> None:
         """Refuse the first of these (n, values) images that is on another scale, or holds NaN or infinity."""
+        if images.dtype.char == "B" and self.high == 255 and self.dtype == "uint8":
+            return
         if len(images) == 1:  # Python's own numbers are ten times faster than arrays of one
             doubtful = [0] if self._doubtful(float(images.min()), float(images.max())) else []
         else:
@@ -77,12 +79,13 @@ class Scale:
             image = images[row]
             low, high = float(image.min()), float(image.max())
             if not (math.isfinite(low) and math.isfinite(high)):
-                raise _not_finite(first_row + row)
+                raise _not_finite(row)
             dark = low >= 0 and high <= _DARK and _whole(image)
             if not dark and (self._far(low, high) or self._looks_raw(image, low, high)):
-                raise InvalidInputError(
-                    f"The image in row {first_row + row} has values from {low:.4g} to {high:.4g}, and the references "
-                    f"have {self}. Send images on the references' scale: the index does the normalising."
+                raise InvalidInputError.at(
+                    row,
+                    f"The image in {{rows}} has values from {low:.4g} to {high:.4g}, and the references "
+                    f"have {self}. Send images on the references' scale: the index does the normalising.",
                 )
 
     def _doubtful(self, low: Any, high: Any) -> Any:
@@ -123,4 +126,4 @@ def _whole(values: Array) -> bool:
 
 
 def _not_finite(row: int) -> InvalidInputError:
-    return InvalidInputError(f"The image in row {row} holds NaN or infinity.")
+    return InvalidInputError.at(row, "The image in {rows} holds NaN or infinity.")
