@@ -1,0 +1,24 @@
+"""From neighbours to a label, and the chance that it is right.
+
+A class is given by its position among the sorted labels. `vote` picks the winners, and `Tally` works out the shares and
+chances for whoever reads them. Chances come from a `Calibration`, which is fitted on `Evidence`: the neighbours of
+images whose class is known and that were kept out of their own search, along with other shots of the same scene.
+"""
+
+from nearvote.voting.calibration import Calibration
+from nearvote.voting.counting import Rule, share_out, vote
+from nearvote.voting.evidence import Evidence, Examples, Holdout, Search, gather_evidence
+from nearvote.voting.tally import Tally
+
+__all__ = [
+    "Calibration",
+    "Evidence",
+    "Examples",
+    "Holdout",
+    "Rule",
+    "Search",
+    "Tally",
+    "gather_evidence",
+    "share_out",
+    "vote",
+]
