@@ -31,7 +31,7 @@ _kernels: set[object] = set()
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It runs on one thread, without the GIL, in strict IEEE arithmetic."""
     # numba names its cache after the function and watches only that one file. The digest makes an edit
-    # to a callee elsewhere in the folder compile anew too.
+    # to a callee elsewhere in the folder, or to the vector type, compile anew too.
     function.__qualname__ += "_" + _digest(Path(inspect.getfile(function)).parent)
     compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     with suppress(RuntimeError):  # no writable cache folder: compile in every process
@@ -52,7 +52,9 @@ def inlined(function: Function) -> Function:
 
 @cache
 def _digest(folder: Path) -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
+    sources = b"".join(
+        path.read_bytes() for path in [*sorted(folder.glob("*.py")), Path(__file__).with_name("simd.py")]
+    )
     return hashlib.sha256(sources).hexdigest()[:12]
 
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearvote.contract import Array
+from nearvote.runtime import simd
 from nearvote.runtime.jit import inlined, kernel, subroutine
-from nearvote.search.kernels import simd
 from nearvote.search.kernels.distance import L1, LANES
 from nearvote.search.kernels.projection import FLOAT32_SLACK, INT16_LENGTH, Projection
 from nearvote.search.kernels.tiles import BLOCK, Offsets, multiply_four, multiply_one, subtract_four, subtract_one

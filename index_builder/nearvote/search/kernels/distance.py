@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearvote.contract import Array
+from nearvote.runtime import simd
 from nearvote.runtime.jit import inlined, subroutine, whole
-from nearvote.search.kernels import simd
 
 L2, L1, COSINE = range(3)
 LANES = 8

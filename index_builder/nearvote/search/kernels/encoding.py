@@ -3,8 +3,9 @@
 import numpy as np
 
 from nearvote.contract import Array
+from nearvote.runtime import simd
 from nearvote.runtime.jit import kernel, whole
-from nearvote.search.kernels import bounds, simd
+from nearvote.search.kernels import bounds
 from nearvote.search.kernels.bounds import Tables
 from nearvote.search.kernels.projection import Projection
 from nearvote.search.kernels.tiles import BLOCK

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nearvote.contract import Array
+from nearvote.runtime import simd
 from nearvote.runtime.jit import inlined, kernel, subroutine, whole
-from nearvote.search.kernels import simd
 from nearvote.search.kernels.distance import Formula, distance_sum, finished, greatest_sum, inverse_length
 
 MISSING = -1  # the id, at distance infinity, that fills a result with fewer than k neighbours

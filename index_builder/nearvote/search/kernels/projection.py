@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nearvote.contract import Array
+from nearvote.runtime import simd
 from nearvote.runtime.jit import kernel, subroutine
-from nearvote.search.kernels import simd
 from nearvote.search.kernels.distance import L1, LANES, Formula, inverse_length, normalized
 from nearvote.search.kernels.tiles import BLOCK, TILE, multiply_four, multiply_one
 

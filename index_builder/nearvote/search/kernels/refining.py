@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nearvote.contract import Array
+from nearvote.runtime import simd
 from nearvote.runtime.jit import inlined, subroutine, whole
-from nearvote.search.kernels import bounds, simd
+from nearvote.search.kernels import bounds
 from nearvote.search.kernels.bounds import Allowed, Quantised, Tables
 from nearvote.search.kernels.distance import Formula, distance_sum, finished, inverse_length, span
 from nearvote.search.kernels.nearest import Nearest, offer

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from nearvote.contract import Array
+from nearvote.runtime import simd
 from nearvote.runtime.jit import inlined
-from nearvote.search.kernels import simd
 
 BLOCK = 16
 TILE = 4

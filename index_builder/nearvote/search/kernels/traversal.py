@@ -19,8 +19,9 @@ from typing import Any
 import numpy as np
 
 from nearvote.contract import Array
+from nearvote.runtime import simd
 from nearvote.runtime.jit import inlined, kernel, subroutine, whole
-from nearvote.search.kernels import bounds, simd
+from nearvote.search.kernels import bounds
 from nearvote.search.kernels.bounds import floats
 from nearvote.search.kernels.distance import L1
 from nearvote.search.kernels.nearest import RUN, Nearest, begin, finish, first_bits

@@ -1,7 +1,7 @@
 """Explicit vectors for numba kernels.
 
 A `Vector` is a fixed number of lanes of one type, with `+`, `-` and `*` lane by lane. Everything is target-neutral
-LLVM IR, which LLVM fits to the processor's registers; the one x86 instruction, psadbw, is gated and has a neutral twin.
+LLVM IR, which LLVM fits to the processor's registers; the few instructions named here are gated and have neutral twins.
 Loads and stores take an offset in bytes from the start of a C-ordered array, and check no bounds.
 """
 
@@ -16,12 +16,25 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _I1, _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+_, _PROCESSOR, _FEATURE_LIST = cpu_target.target_context.codegen().magic_tuple()
+_FEATURES = _FEATURE_LIST.split(",") + ["+dotprod"] * _PROCESSOR.startswith("apple-m")  # macOS may list none
 _PSADBW = (
     (64, "+avx512bw", "llvm.x86.avx512.psad.bw.512"),
     (32, "+avx2", "llvm.x86.avx2.psad.bw"),
     (16, "+sse2", "llvm.x86.sse2.psad.bw"),
 )
+# Bytes in a register, feature, the instruction that multiplies bytes, and the one that widens its sums if it must.
+_BYTE_PRODUCTS = (
+    (64, "+avx512vnni", "llvm.x86.avx512.vpdpbusd.512", None),
+    (64, "+avx512bw", "llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),
+    (32, "+avxvnni", "llvm.x86.avx512.vpdpbusd.256", None),
+    (32, "+avx2", "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"),
+    (16, "+ssse3", "llvm.x86.ssse3.pmadd.ub.sw.128", "llvm.x86.sse2.pmadd.wd"),
+    (16, "+dotprod", "llvm.aarch64.neon.sdot.v4i32.v16i8", None),
+)
+
+UNSIGNED_BYTES = not {"+ssse3", "+avx2"}.isdisjoint(_FEATURES)
+"""Whether `multiply_add` reads its first factor's bytes as unsigned, as x86 does."""
 
 LARGE_REGISTERS = "+avx512bw" in _FEATURES
 """Whether the processor has 32 registers of 64 bytes."""
@@ -284,6 +297,40 @@ def sum_differences(builder: Any, result: Any, first: Any, second: Any) -> Any:
     for _ in range(3):
         sums = _add_neighbours(builder, sums)
     return builder.zext(sums, result)
+
+
+@_operation(lambda vector, dtype: Vector(dtype.instance_type, vector.lanes))
+def reinterpret(builder: Any, result: Any, vector: Any, dtype: Any) -> Any:
+    """`reinterpret(vector, dtype)`: the same bits, as another type of the same width."""
+    return builder.bitcast(vector.value, result)
+
+
+@_operation(lambda first, second, sums: sums)
+def multiply_add(builder: Any, result: Any, first: Any, second: Any, sums: Any) -> Any:
+    """`multiply_add(first, second, sums)`: `first * second + sums`, which floats round once where there is FMA.
+
+    An int32 lane of a factor stands for its four bytes, and the four products are added up. `second`'s are signed; see
+    `UNSIGNED_BYTES` for `first`'s. The first two products, and the last two, must each sum to a value that fits int16.
+    """
+    if sums.kind.is_float:
+        return _call(builder, f"llvm.fmuladd.{_suffix(result)}", result, first.value, second.value, sums.value)
+    a, b = (builder.bitcast(factor.value, ir.VectorType(_I8, 4 * result.count)) for factor in (first, second))
+    for size, feature, multiply, widen in _BYTE_PRODUCTS:
+        if feature in _FEATURES:
+            pieces = []
+            for start in range(0, a.type.count, size):
+                factors = [_pick(builder, x, range(start, start + size)) for x in (a, b)]
+                piece = _pick(builder, sums.value, range(start // 4, (start + size) // 4))
+                if widen:
+                    pairs = _call(builder, multiply, ir.VectorType(_I16, size // 2), *factors)
+                    quads = _call(builder, widen, piece.type, pairs, ir.Constant(pairs.type, [1] * (size // 2)))
+                    pieces.append(builder.add(piece, quads))
+                else:
+                    pieces.append(_call(builder, multiply, piece.type, piece, *factors))
+            return _joined(builder, pieces)
+    products = builder.mul(*(builder.sext(x, ir.VectorType(_I16, x.type.count)) for x in (a, b)))
+    pairs = builder.sext(_add_neighbours(builder, products), ir.VectorType(_I32, 2 * result.count))
+    return builder.add(sums.value, _add_neighbours(builder, pairs))
 
 
 def _define_operator(symbols: tuple[Any, ...], instruction: str) -> None:
