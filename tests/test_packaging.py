@@ -40,6 +40,11 @@ def test_the_dependencies_are_exactly_what_the_source_imports():
     assert imported == {Requirement(line).name for line in project["dependencies"] + extras["encoders"] + extras["ray"]}
 
 
+def test_each_dependency_has_one_floor_for_the_lowest_install_to_take():
+    for line in PYPROJECT["project"]["dependencies"]:
+        assert [bound.operator for bound in Requirement(line).specifier] == [">="], line
+
+
 @pytest.mark.parametrize("root", ROOTS, ids=lambda root: root.parent.name)
 def test_a_root_holds_only_typed_packages_under_the_import_contracts(root):
     assert not list(root.glob("*.py")), "An __init__.py here would hide the other roots."
