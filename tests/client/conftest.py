@@ -7,7 +7,7 @@ import pytest
 from nearvote.client import AsyncClient, Client
 from nearvote.index import Index
 from nearvote.server import running
-from tests.server.support import LABELS, REFERENCES, noise
+from tests.server.support import LABELS, REFERENCES, encoded, noise
 
 
 @pytest.fixture(scope="session")
@@ -16,6 +16,7 @@ def indexes():
     return {
         "grey": Index.build(REFERENCES, LABELS - 3),
         "colour": Index.build(noise(300, (12, 10, 3)), words, names=[f"é/{n}.png" for n in range(300)], metric="l1"),
+        "deep": Index.build([encoded(image * np.uint16(250)) for image in REFERENCES], LABELS),
         "vectors": Index.build(np.random.default_rng(1).normal(size=(300, 6)), LABELS, metric="cosine", reject=0.3),
         "shrunk": Index.build(noise(300, (16, 16, 3)), LABELS, size=8, grayscale=True, kind="ivf", k=3),
     }

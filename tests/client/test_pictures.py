@@ -1,6 +1,7 @@
 """Files, bytes and Pillow images give the same answers through a client as in process."""
 
 import io
+import os
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from nearvote.client import Client
 from nearvote.contract import InvalidInputError
 from nearvote.index import Index
 from nearvote.server import running
+from tests.images.files import tiff
 from tests.server.support import assert_same, encoded, noise
 
 PHOTO = Image.fromarray(noise(1, (30, 44, 3), seed=3)[0])
@@ -27,10 +29,22 @@ def turned(orientation):
     return exif
 
 
+def in_mode(mode):
+    size = len(Image.new(mode, (44, 30)).tobytes())
+    image = Image.frombytes(mode, (44, 30), noise(1, (size,), seed=5).tobytes())
+    if mode in ("P", "PA"):
+        image.putpalette(noise(1, (768,)).tobytes())
+    return image
+
+
 IMAGES = {
-    **{mode: lambda mode=mode: PHOTO.convert(mode) for mode in ("1", "L", "P", "RGB", "CMYK", "YCbCr", "HSV", "RGBX")},
-    **{mode: lambda mode=mode: LAYERED.convert(mode) for mode in ("LA", "RGBA", "RGBa", "PA")},
-    **{mode: lambda mode=mode: Image.frombytes(mode, (44, 30), DEEP.tobytes()) for mode in ("I;16", "I;16B", "I;16L")},
+    **{mode: lambda mode=mode: in_mode(mode) for mode in Image.MODES if mode not in ("I", "F")},
+    "16-bit PGM": lambda: reopened(DEEP, "PPM"),
+    "turned 16-bit PNG with a key": lambda: reopened(DEEP // 20_000, "PNG", transparency=1, exif=turned(6)),
+    "12-bit TIFF": lambda: Image.open(io.BytesIO(tiff(DEEP.tobytes()[:96], 12))),
+    "16-bit TIFF, white is zero": lambda: Image.open(io.BytesIO(tiff(DEEP.tobytes()[:128], 16, {262: 0}))),
+    "white on nothing": lambda: Image.merge("LA", [Image.new("L", PHOTO.size, 255), PHOTO.convert("L")]),
+    "turned AVIF": lambda: reopened(PHOTO, "AVIF", exif=turned(6)),
     "palette with alpha": lambda: LAYERED.quantize(16),
     "few greys": lambda: PHOTO.convert("L").quantize(3),
     "transparent GIF": lambda: reopened(PHOTO.quantize(4), "GIF", transparency=2),
@@ -49,7 +63,7 @@ IMAGES = {
 
 
 @pytest.mark.parametrize("make", IMAGES.values(), ids=IMAGES)
-@pytest.mark.parametrize("name", ["grey", "colour"])
+@pytest.mark.parametrize("name", ["grey", "colour", "deep"])
 def test_a_pillow_image(server, indexes, name, make):
     with Client(server.address, name) as client:
         assert_same(client.search(make()), indexes[name].search(make()))
@@ -59,6 +73,18 @@ def test_a_pillow_image(server, indexes, name, make):
 def test_a_pillow_image_that_the_index_refuses(connect, server, mode):
     with pytest.raises(InvalidInputError, match="row 1: its signed or 32-bit pixels"):
         connect(server.address, "grey").search([PHOTO, PHOTO.convert(mode)])
+
+
+def test_a_pillow_image_of_signed_bytes(connect, server):
+    with pytest.raises(InvalidInputError, match="row 0: its signed"):
+        connect(server.address, "grey").search(Image.open(io.BytesIO(tiff(bytes(64), 8, {339: 2}))))
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs pipes with names")
+def test_a_pipe_is_refused_without_waiting_for_a_writer(connect, server, tmp_path):
+    os.mkfifo(tmp_path / "2.png")
+    with pytest.raises(InvalidInputError, match=r"2\.png: a pipe"):
+        connect(server.address, "grey").search(tmp_path / "2.png")
 
 
 def test_a_reference_file_finds_itself_by_name(connect, tmp_path):

@@ -128,7 +128,7 @@ def test_unreadable_files_stop_the_load_unless_skipped(tmp_path, caplog):
     images = write_pictures(tmp_path, "a/1.png", "b/2.png")
     write(tmp_path / "a/0.jpg", b"<html>")
     write(tmp_path / "b/1.heic", b"\0\0\0\x18ftypheic")
-    with pytest.raises(InvalidInputError, match=r"a/0\.jpg: not a PNG.*b/1\.heic.*--skip-bad"):
+    with pytest.raises(InvalidInputError, match=r"a/0\.jpg: it is a web page.*b/1\.heic.*--skip-bad"):
         len(load(tmp_path).images)
     check(found := load(tmp_path, skip_bad=True), images, ["a", "b"])
     assert found.names.tolist() == ["a/1.png", "b/2.png"]

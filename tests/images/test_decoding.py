@@ -2,7 +2,6 @@ import io
 import struct
 import subprocess
 import sys
-import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -14,16 +13,7 @@ from PIL import Image, ImageOps
 from nearvote.contract import InvalidInputError, LimitError
 from nearvote.images import MAX_PIXELS, Decoded, Pictures, Recipe, Sizing, conform, count_pixels, decode, read_shapes
 from nearvote.images.plain import decode_plain
-
-
-def noise(*shape, seed=0):
-    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
-
-
-def encoded(image, kind="PNG", **options):
-    file = io.BytesIO()
-    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(file, kind, **options)
-    return file.getvalue()
+from tests.images.files import encoded, noise, photo, png
 
 
 def pixels(picture):
@@ -34,21 +24,6 @@ def turned(orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
     return exif
-
-
-def photo(height, width):
-    return np.asarray(Image.fromarray(noise(6, 8, 3)).resize((width, height), Image.Resampling.BICUBIC))
-
-
-def png_chunk(name, body):
-    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
-
-
-def png(width, height, bits, colour, rows):
-    header = png_chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, bits, colour, 0, 0, 0))
-    stream = zlib.compress(b"".join(b"\0" + row for row in rows))
-    halves = png_chunk(b"IDAT", stream[:5]) + png_chunk(b"IDAT", stream[5:])
-    return b"\x89PNG\r\n\x1a\n" + header + halves + png_chunk(b"IEND", b"")
 
 
 @pytest.mark.parametrize(("kind", "options"), [("PNG", {}), ("BMP", {}), ("TIFF", {}), ("WEBP", {"lossless": True})])
@@ -124,7 +99,7 @@ def test_damaged_exif_does_not_cost_the_photo():
 @pytest.mark.parametrize("order", "<>")
 def test_16_bit_grey_is_scaled_not_clipped(kind, order):
     deep = np.array([[0, 257, 1000], [32896, 60000, 65535]], f"{order}u2")
-    np.testing.assert_array_equal(pixels(encoded(deep, kind)), [[0, 1, 4], [128, 233, 255]])
+    np.testing.assert_allclose(pixels(encoded(deep, kind)), deep / 257, rtol=1e-7)
 
 
 def test_16_bit_colour_is_scaled():
@@ -237,7 +212,7 @@ def test_the_error_names_each_bad_picture_and_its_fault(tmp_path):
     good = encoded(noise(20, 20, 3), "JPEG")
     cut = encoded(noise(20, 20, 3))[:200]
     with pytest.raises(InvalidInputError) as caught:
-        decode([good, good[:700], b"", b"%!PS-Adobe", tmp_path / "gone.png", cut, tmp_path], Recipe(8, 8, 3))
+        decode([good, good[:700], b"", b"some words", tmp_path / "gone.png", cut, tmp_path], Recipe(8, 8, 3))
     for part in ("6 images", "row 1: damaged", "row 2: empty", "row 3: not a PNG", "gone.png: No such", "row 5: dam"):
         assert part in str(caught.value)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from nearvote.datasets import load_sample
 from nearvote.index import Index
@@ -31,6 +32,14 @@ def test_a_stored_index_gives_its_answers(name, mmap):
     assert votes.neighbors.ids.tolist() == expected["ids"]
     assert (None if votes.neighbors.names is None else votes.neighbors.names.tolist()) == expected["names"]
     np.testing.assert_allclose(votes.neighbors.distances, expected["distances"], rtol=1e-12)
+
+
+def test_pictures_are_decoded_as_they_were_also_once_it_is_saved_again(tmp_path):
+    white_on_nothing = Image.merge("LA", [Image.new("L", (14, 14), 255), Image.fromarray(queries(1)[0])])
+    Index.open(STORED / "flat").save(tmp_path / "again")
+    for index in map(Index.open, (STORED / "flat", tmp_path / "again")):
+        blank = index.search(np.full((14, 14), 255, np.uint8))
+        assert (index.search(white_on_nothing).distances == blank.distances).all()
 
 
 @pytest.mark.parametrize("name", ["flat", "ivf", "sieve-l1", "sieve-l2", "sharded"])

@@ -207,3 +207,16 @@ def test_pictures_of_one_name_from_different_folders_are_all_added_once(tmp_path
         assert main(["add", str(tmp_path / "index"), str(frame), "--label", "c"]) == 0
     index = Index.open(tmp_path / "index")
     assert index.names_of(index.ids[6:]).tolist() == ["frame.png", "frame (2).png", "frame (3).png"]
+
+
+@pytest.mark.parametrize("features", ["pixels", "gradients"])
+@pytest.mark.parametrize("floor", [0, 30_000])
+def test_deep_pictures_keep_their_detail(tmp_path, reach, features, floor):
+    images = noise(8, 16, 16, top=40, dtype=np.uint16) + floor
+    files = save(tmp_path / "data", images)
+    Index.build(files, np.arange(8), features=features, k=1).save(tmp_path / "index")
+    classifier = reach(Index.open(tmp_path / "index"))
+    for queries in (files, images):
+        found = classifier.search(queries, 2)
+        assert found.ids[:, 0].tolist() == list(range(8))
+        assert found.distances[:, 0].max() == 0 < found.distances[:, 1].min()

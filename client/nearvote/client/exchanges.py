@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from nearvote.client.pictures import encoded, path_of
+from nearvote.client.pictures import encoded
 from nearvote.contract import (
     LIMITS,
     Array,
@@ -25,6 +25,7 @@ from nearvote.contract import (
     as_rows,
     wire,
 )
+from nearvote.contract.pictures import path_of
 from nearvote.v1 import classifier_pb2 as pb
 
 Result = TypeVar("Result", Neighbors, Votes)

@@ -142,7 +142,7 @@ class Fitting:
             if recipe.deep:
                 window = _window(pictures.blocks(recipe, threads))
             scale = Scale(faintest=0, whole=False, dtype="float32") if recipe.deep else Scale()
-            return run(Pipeline(form, scale, self.extractor, window), _noting(blocks, flat))
+            return run(Pipeline(form, scale, self.extractor, window, adaptive=recipe.adaptive), _noting(blocks, flat))
 
         flat: set[bytes] = set()
         origin = images.origin if isinstance(images, Decoded) else None

@@ -30,6 +30,7 @@ class Pipeline:
     extractor: Extractor
     window: tuple[float, float] | None = None  # of deep pictures: the part of 0 to 255 that the references use
     choices: Mapping[str, Any] = field(default_factory=dict)  # the options that read the references' source
+    adaptive: bool = True  # see `Recipe`; an index stored by 0.1.0 is not, so that it keeps its answers
 
     @cached_property
     def keeps_pixels(self) -> bool:
@@ -40,7 +41,7 @@ class Pipeline:
     def recipe(self) -> Recipe | None:
         """How pictures are decoded for this index. None if it holds vectors, or images with an alpha channel."""
         recipe = Recipe.of(self.form.shape)
-        return recipe and replace(recipe, deep=self.window is not None)
+        return recipe and replace(recipe, deep=self.window is not None, adaptive=self.adaptive)
 
     def vectors(self, queries: Queries, threads: int) -> Array:
         """Check one image or a batch, and return their (n, d) vectors."""
@@ -87,6 +88,7 @@ class Pipeline:
             "features": self.extractor.settings(),
             "window": self.window,
             "choices": dict(self.choices),
+            "adaptive": self.adaptive,
         }
 
     @classmethod
@@ -100,6 +102,7 @@ class Pipeline:
             restore_extractor(settings["features"]),
             window and (window[0], window[1]),
             settings.get("choices", {}),
+            settings.get("adaptive", False),
         )
 
     @cached_property

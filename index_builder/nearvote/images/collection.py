@@ -11,7 +11,8 @@ from typing import Any, Self, TypeAlias, TypeVar
 import numpy as np
 
 from nearvote.contract import Array, InvalidInputError, Picture, check_memory
-from nearvote.images.decoding import allocate, decode_into, path_of, read_shapes, unreadable
+from nearvote.contract.pictures import path_of
+from nearvote.images.decoding import allocate, decode_into, read_shapes, unreadable
 from nearvote.images.recipe import Recipe, Shape, Sizing
 from nearvote.runtime import step
 

@@ -1,6 +1,5 @@
 """A list of pictures -> one array, on all cores. Each thread holds one picture at full size at a time."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -9,6 +8,7 @@ from threading import Lock
 import numpy as np
 
 from nearvote.contract import Array, InvalidInputError, LimitError, Picture, check_memory
+from nearvote.contract.pictures import path_of
 from nearvote.images.layout import channels_last
 from nearvote.images.recipe import Recipe, Shape
 from nearvote.runtime import run_parts, thread_count
@@ -107,11 +107,6 @@ def allocate(count: int, recipe: Recipe) -> Array:
     size = count * recipe.height * recipe.width * recipe.channels * recipe.dtype.itemsize
     check_memory(size, f"{count:,} images of {recipe}", "Pass a smaller size.")
     return np.empty((count, *recipe.shape), recipe.dtype)
-
-
-def path_of(picture: Picture) -> str | None:
-    """The picture's path, if it is one."""
-    return os.fspath(picture) if isinstance(picture, str | os.PathLike) else None
 
 
 def _tiny(shape: tuple[int, ...], recipe: Recipe) -> bool:

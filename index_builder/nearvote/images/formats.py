@@ -13,7 +13,7 @@ class Format(NamedTuple):
     name: str
     signature: bytes  # a regular expression
     suffixes: str = ""
-    parser: str = ""  # the module and name of a class of Pillow's kind
+    parser: str = ""  # the module and name of the class that opens it
 
 
 _BRANDS = rb"....ftyp(?:....){0,15}?"  # an ISO media file lists the standards that it follows
@@ -26,7 +26,7 @@ FORMATS = (
     Format("BMP", rb"BM", ".bmp", "PIL.BmpImagePlugin.BmpImageFile"),
     Format("GIF", rb"GIF8", ".gif", "PIL.GifImagePlugin.GifImageFile"),
     Format(
-        "camera raw",
+        "a camera raw file",
         rb"II\*\0....CR|IIR[OS]|IIU\0|FUJIFILM|....ftypcrx ",
         ".arw .cr2 .cr3 .dng .nef .orf .raf .rw2",
     ),
@@ -42,7 +42,7 @@ FORMATS = (
     ),
     Format("Photoshop", rb"8BPS", ".psd", "PIL.PsdImagePlugin.PsdImageFile"),
     Format("QOI", rb"qoif", ".qoi", "PIL.QoiImagePlugin.QoiImageFile"),
-    Format("ICO", rb"\0\0\x01\0[^\0]", ".ico", "PIL.IcoImagePlugin.IcoImageFile"),
+    Format("ICO", rb"\0\0\x01\0[^\0]", ".ico", "PIL.IcoImagePlugin.IcoFile"),
     Format("ICNS", rb"icns", ".icns", "PIL.IcnsImagePlugin.IcnsImageFile"),
     Format("DDS", rb"DDS ", ".dds", "PIL.DdsImagePlugin.DdsImageFile"),
     Format("DIB", rb"[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0", ".dib", "PIL.BmpImagePlugin.DibImageFile"),
@@ -59,11 +59,11 @@ FORMATS = (
     Format("SVG", rb"(?:\xef\xbb\xbf)?\s*(?:<[?!][^>]*>\s*)*<svg", ".svg"),
     Format("PostScript", rb"%!PS|\xc5\xd0\xd3\xc6", ".eps"),
     Format("PDF", rb"%PDF"),
-    Format("HTML", rb"(?i:(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html))"),
-    Format("video", rb"....ftyp|RIFF....AVI |\x1a\x45\xdf\xa3"),
-    Format("zip", rb"PK\x03\x04"),
-    Format("gzip", rb"\x1f\x8b"),
-    Format("Git LFS pointer", rb"version \S+git-lfs"),
+    Format("a web page", rb"(?i:(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html))"),
+    Format("a video", rb"....ftyp|RIFF....AVI |\x1a\x45\xdf\xa3"),
+    Format("a zip archive", rb"PK\x03\x04"),
+    Format("compressed with gzip", rb"\x1f\x8b"),
+    Format("a Git LFS pointer", rb"version \S+git-lfs"),
     # TGA has no mark of its own, only a header whose kind and depth make sense.
     Format(
         "TGA",

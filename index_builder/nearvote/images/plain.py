@@ -14,7 +14,7 @@ from nearvote.contract import Picture
 from nearvote.images.limits import SMALL_PIXELS
 
 _MOST_BYTES = 1 << 16
-_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)  # a pipe must not hold this up
 
 _JPEG_FRAMES = (b"\xff\xc0", b"\xff\xc2")  # baseline, progressive
 _JPEG_SKIPPED = (b"\xff\xe0", b"\xff\xdb", b"\xff\xc4", b"\xff\xdd", b"\xff\xfe")  # JFIF, tables, restarts, comment
@@ -38,7 +38,7 @@ def read_if_small(picture: Picture) -> Picture:
             os.close(file)
     except (OSError, ValueError):
         return picture
-    return data if len(data) < _MOST_BYTES else picture
+    return data if 0 < len(data) < _MOST_BYTES else picture
 
 
 def decode_plain(data: bytes) -> Image.Image | None:

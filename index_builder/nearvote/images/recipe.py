@@ -29,6 +29,7 @@ class Recipe:
     width: int
     channels: int
     deep: bool = False  # the values are not rounded to bytes, so that 16-bit grey keeps its detail
+    adaptive: bool = True  # a picture's ink chooses its page, and its depth its white; else they are white and 65,535
 
     def __post_init__(self) -> None:
         if self.channels not in (1, 3):
