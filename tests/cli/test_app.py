@@ -102,7 +102,7 @@ sys.exit(cli.main(["build", str(datasets.SAMPLE), "--out", {str(tmp_path / "inde
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         lines = [line for line in process.stderr.read().decode().splitlines() if "..." not in line]
-    assert (process.returncode, lines) == (130, ["Interrupted."])
+    assert (process.returncode, lines[1:]) == (130, ["Interrupted."])  # the first says what was read
     assert not (tmp_path / "index" / "nearvote.json").exists()
 
 

@@ -200,7 +200,8 @@ def test_likely_slips_in_labels_are_reported(tmp_path, caplog, labels, message):
     assert message in caplog.text
 
 
-def test_a_row_of_units_is_passed_over_with_a_warning(tmp_path, caplog):
+def test_a_row_of_units_is_passed_over_and_named(tmp_path, caplog):
+    caplog.set_level(logging.INFO)
     check(
         load(write(tmp_path / "t.csv", "x,y,label\ncm,kg,\n0.5,1,a\n2,3,b\n")), np.array([[0.5, 1], [2, 3]]), ["a", "b"]
     )
@@ -210,7 +211,7 @@ def test_a_row_of_units_is_passed_over_with_a_warning(tmp_path, caplog):
 def test_unused_columns_are_reported(tmp_path, caplog):
     with caplog.at_level(logging.INFO):
         load(write(tmp_path / "t.csv", WAYS_OF_SAVING["extra number"](ROWS)))
-    assert "not using 'width'" in caplog.text
+    assert "Not using 'width'" in caplog.text
 
 
 def test_files_that_differ_in_their_split_are_one_data_set(tmp_path):
@@ -254,7 +255,7 @@ def test_listed_pictures_that_are_missing_or_could_be_in_two_places(tmp_path):
     for text, message in [
         ("a/1.png,x\na/2.png,y\n", r"a/2\.png: No such file"),
         ("c/1.png,x\n", "no picture 'c/1.png'"),
-        ("1.png,x\n", "in a or in b"),
+        ("1.png,x\n", "a/1.png or b/1.png"),
         ("a/1.png,x\na/1.png,y\n", "2 times"),
     ]:
         with pytest.raises(InvalidInputError, match=message):

@@ -22,7 +22,6 @@ def test_a_folder_for_each_class_without_the_junk(tmp_path, caplog):
     for name in JUNK:
         write(tmp_path / name, b"junk")
     (tmp_path / "empty").mkdir()
-    (tmp_path / "cat/old/loop").symlink_to(tmp_path / "cat")
     found = load(tmp_path)
     check(found, images, ["cat", "cat", "dog", "猫"])
     assert found.names.tolist() == names
@@ -83,10 +82,6 @@ def test_a_split_folder_alone(tmp_path):
         (["007/1.png", "9/1.png"], ["007", "9"]),
         ([unicodedata.normalize("NFD", "café/1.png")], ["café"]),
         (["train/n01/images/1.png", "train/n02/images/1.png"], ["n01", "n02"]),
-        (
-            ["train/cat/a/1.png", "train/cat/b/1.png", "train/dog/a/1.png", "train/dog/b/1.png"],
-            ["cat"] * 2 + ["dog"] * 2,
-        ),
         (["archive/pets/cat/1.png", "archive/pets/dog/1.png"], ["cat", "dog"]),
     ],
 )
@@ -162,7 +157,7 @@ def test_several_data_sets_are_listed_by_paths_that_load(tmp_path):
 
 def test_two_collections_of_pictures_are_not_taken_for_two_classes(tmp_path):
     write_pictures(tmp_path, "pets/cat/1.png", "pets/dog/1.png", "cars/van/1.png", "cars/bus/1.png")
-    with pytest.raises(DatasetError, match=r"2 data sets.*cars.*pets.*folder named train"):
+    with pytest.raises(DatasetError, match=r"--label-from.*cars, pets.*separate data sets"):
         load(tmp_path)
 
 

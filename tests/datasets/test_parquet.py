@@ -4,7 +4,7 @@ import pytest
 
 from nearvote.contract import DatasetError, InvalidInputError
 from nearvote.datasets import load, splits
-from nearvote.datasets.tables import shards
+from nearvote.datasets.readers import parquet
 from tests.datasets.writers import check, encoded, image_column, noise, write, write_parquet, write_pictures
 
 IMAGES, LABELS = noise(6, 5, 7, 3), [0, 0, 1, 1, 2, 2]
@@ -23,7 +23,7 @@ VECTORS = np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32)
     ],
 )
 def test_a_hugging_face_export_in_shards(tmp_path, monkeypatch, names):
-    monkeypatch.setattr(shards, "_CHUNK_BYTES", 1)
+    monkeypatch.setattr(parquet, "_CHUNK_BYTES", 1)
     for name, rows in zip(names, (slice(0, 3), slice(3, 6), slice(1, 2)), strict=True):
         paths = [f"{at}.png" for at in range(6)][rows]
         columns = {"image": image_column(FILES[rows], paths), "label": LABELS[rows]}
@@ -101,7 +101,7 @@ def test_pictures_outrank_their_embeddings_unless_asked(tmp_path):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"v": [[1.0], [2.0]], "label": [0, None]}, "row 1 lacks a value for 'label'"),
+        ({"v": [[1.0], [2.0]], "label": [0, None]}, "row 1 of .*'label' is empty"),
         ({"v": [[1.0], None], "label": [0, 1]}, "row 1 lacks a value for 'v'"),
         ({"v": [[1.0, 2.0], [None, 2.0]], "label": [0, 1]}, "row 1 lacks a value for 'v'"),
         ({"v": [[1.0], [1.0, 2.0]], "label": [0, 1]}, "row 1 of 'v' has 2 values"),

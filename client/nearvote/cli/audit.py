@@ -54,7 +54,11 @@ def audit(
     from nearvote.evaluation.tables import counted, figure
 
     index = indexes.Index.open(folder, threads=threads, mmap=mmap)
-    held_out = load(test, scored_split(test), like=index.info(), threads=threads, **reading.given()) if test else None
+    held_out = (
+        load(test, scored_split(test, **reading.given()), like=index.info(), threads=threads, **reading.given())
+        if test
+        else None
+    )
     found = indexes.audit(index, held_out, near_distance=near_distance)
     if json:
         print_json({key: value[:top] if isinstance(value, tuple) else value for key, value in asdict(found).items()})

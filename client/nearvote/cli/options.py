@@ -62,7 +62,7 @@ def _report_path(path: Path | None) -> Path | None:
     return path
 
 
-DATA_HELP = "A folder of pictures for each class, a CSV, Parquet, npy, npz, IDX or CIFAR source, or a known set's name."
+DATA_HELP = "Class folders, a table, npy, npz, IDX or CIFAR files, an archive of these, or a known set's name."
 TARGET_HELP = "An index folder, or a served index as HOST:PORT/NAME."
 
 Data = Annotated[str, Argument(metavar="DATA", help=DATA_HELP)]
@@ -97,9 +97,26 @@ class Reading(Group):
     shape: Annotated[Any, Option(parser=_sides, metavar="HxW[xC]", help="Rows of numbers are images this shape.")] = (
         None
     )
+    label_from: Annotated[
+        Literal["top", "leaf", "path"] | None, Option(help="Which of a picture's nested folders names its class.")
+    ] = None
+    class_names: Annotated[Path | None, Option(metavar="FILE", help="A file that gives each label its name.")] = None
     label_column: Annotated[str | None, Option(metavar="COLUMN", help="The table's column of labels.")] = None
-    name_column: Annotated[str | None, Option(metavar="COLUMN", help="The table's column of names or paths.")] = None
-    vector_column: Annotated[str | None, Option(metavar="COLUMN", help="The Parquet column of embeddings.")] = None
+    name_column: Annotated[str | None, Option(metavar="COLUMN", help="The table's column of names.")] = None
+    image_column: Annotated[
+        str | None, Option(metavar="COLUMN", help="The table's column of pictures, or of their paths or ids.")
+    ] = None
+    vector_column: Annotated[
+        str | None, Option(metavar="COLUMN", help="The table's column of embeddings, or its coordinates: a,b or f*.")
+    ] = None
+    attribute_columns: Annotated[str | None, Option(metavar="A,B", help="Columns to keep as attributes.")] = None
+    group_column: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column whose equal values stay in one fold.")
+    ] = None
+    root: Annotated[Path | None, Option(metavar="DIR", help="The folder that the table's paths start from.")] = None
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Whether the table's first row is a header.")
+    ] = None
     skip_bad: SkipBad = None
 
 

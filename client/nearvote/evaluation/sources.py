@@ -39,9 +39,9 @@ def labelled_pictures(info: IndexInfo, paths: Sequence[str], label: str) -> Data
     return Dataset(Pictures.of(files), labels, np.array(names, object))
 
 
-def scored_split(source: str | os.PathLike[str]) -> str:
+def scored_split(source: str | os.PathLike[str], **reading: Any) -> str:
     """The split to score: `test`, or else `val`, or else the only one that there is."""
-    present = splits(source)
+    present = splits(source, **reading)
     return next((split for split in ("test", "val") if split in present), "train")
 
 
@@ -57,7 +57,7 @@ class Source:
     @cached_property
     def split(self) -> str:
         """The split that is scored."""
-        return "test" if isinstance(self.data, Dataset) else scored_split(self.data)
+        return "test" if isinstance(self.data, Dataset) else scored_split(self.data, **self.reading)
 
     @property
     def title(self) -> str:

@@ -47,3 +47,14 @@ def copy_rows(source: Array, target: Array, threads: int) -> None:
             target[part] = source[part]
 
     run_parts(work, len(source), _PART_BYTES // max(1, source[:1].nbytes) + 1, threads)
+
+
+def as_bytes_if_pixels(values: Array) -> Array:
+    """Whole numbers from 0 to 255 are the same images as in any other format, whatever type a table gave them."""
+    if values.dtype != np.uint8 and values.size and _are_bytes(values[:1]) and _are_bytes(values):
+        return values.astype(np.uint8)
+    return values
+
+
+def _are_bytes(values: Array) -> bool:
+    return bool(values.min() >= 0 and values.max() <= 255 and (values == values.astype(np.uint8)).all())

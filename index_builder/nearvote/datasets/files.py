@@ -1,65 +1,110 @@
 """The file system as readers see it: without what operating systems and tools leave in folders."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from io import BufferedReader
+from operator import attrgetter
 from pathlib import Path
-from typing import cast
+from typing import TypeAlias, cast
 
 from isal.igzip import IGzipFile
 
 from nearvote.contract import Array, NotFoundError
 from nearvote.datasets.source import Listing, reading
-from nearvote.images import Chunks
+from nearvote.images import SUFFIXES, Chunks
+
+Folder: TypeAlias = tuple[str, ...]
+"""The names on the way from a tree's root."""
 
 _JUNK = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lost+found"})
-
-_PICTURE_SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
-    # These can't be decoded. They count as pictures so that they are refused by name, not left out unnoticed.
-    *(".heic", ".heif", ".avif", ".jxl", ".jp2", ".ppm", ".pgm", ".pbm"),
-)
 
 
 def is_picture(name: str) -> bool:
     """Whether a file's name is that of a picture."""
-    return name.lower().endswith(_PICTURE_SUFFIXES)
+    return name.lower().endswith(SUFFIXES)
 
 
-def entries(folder: str | Path) -> tuple[list[str], list[str]]:
-    """The sorted names of a folder's files and of its folders."""
-    files: list[str] = []
-    folders: list[str] = []
+def file_names(folder: str | Path) -> list[str]:
+    """The sorted names of a folder's regular files."""
+    return [entry.name for entry in _visible(folder) if entry.is_file()]
+
+
+class Tree:
+    """The files below a folder, each folder's once, however many links lead to it.
+
+    With `depth` it is a look around, which stops that many levels down and passes over what it may not read.
+    """
+
+    def __init__(self, root: Path, depth: int | None = None) -> None:
+        self.root = root
+        self.pictures: dict[Folder, list[str]] = {}
+        self.others: dict[Folder, list[str]] = {}
+        self.links: dict[str, str] = {}  # where each picture that is a link leads, from the root if it stays below it
+        self.passed: list[str] = []  # pipes, devices, and links to folders that are read anyway
+        self._real = root.resolve()
+        seen = set(map(_identity, self._real.parents))
+        waiting: deque[Folder] = deque([()])
+        while waiting:
+            folder = waiting.popleft()
+            path = root.joinpath(*folder)
+            if (identity := _identity(path)) in seen:
+                self.passed.append(prefix(folder))
+            elif depth is None or (len(folder) <= depth and os.access(path, os.R_OK | os.X_OK)):
+                seen.add(identity)
+                self._scan(path, folder, waiting)
+        self.pictures, self.others = dict(sorted(self.pictures.items())), dict(sorted(self.others.items()))
+
+    def _scan(self, path: Path, folder: Folder, waiting: deque[Folder]) -> None:
+        pictures, others = [], []
+        for entry in _visible(path):
+            name, linked = entry.name, entry.is_symlink()
+            if entry.is_dir():
+                # Links wait until last, so that a folder is known by its own name.
+                (waiting.append if linked else waiting.appendleft)((*folder, name))
+            elif not entry.is_file() and os.path.exists(entry):  # noqa: PTH110 - a broken link is reported when read
+                self.passed.append(prefix(folder) + name)
+            elif is_picture(name):
+                pictures.append(name)
+                if linked:
+                    self.links[prefix(folder) + name] = os.path.realpath(entry).removeprefix(f"{self._real}/")
+            else:
+                others.append(name)
+        for found, names in ((self.pictures, pictures), (self.others, others)):
+            if names:
+                found[folder] = names
+
+    def listings(self) -> Iterator[Listing]:
+        """What readers look at."""
+        for folder, names in self.others.items():
+            path = self.root.joinpath(*folder)
+            yield Listing(path, [path / name for name in names])
+
+
+def prefix(folder: Folder) -> str:
+    """What the paths of a folder's files start with."""
+    return "".join(f"{part}/" for part in folder)
+
+
+def paths(files: Mapping[Folder, list[str]]) -> list[str]:
+    """A tree's pictures or other files, as paths from its root."""
+    return [start + name for folder, names in files.items() for start in [prefix(folder)] for name in names]
+
+
+def printable(names: list[str]) -> list[str]:
+    """Bytes of a file's name that are not UTF-8 become escapes, so that the name can be stored and sent."""
+    return [name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace") for name in names]
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _visible(folder: str | Path) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as found:
-        for entry in found:
-            if not entry.name.startswith((".", "~$")) and entry.name.lower() not in _JUNK:
-                (folders if entry.is_dir() else files).append(entry.name)
-    return sorted(files), sorted(folders)
-
-
-def listing(path: Path) -> Listing:
-    """What readers look at. Pictures are left out, since they may be millions."""
-    if not path.is_dir():
-        return Listing(path, [path], [])
-    files, folders = entries(path)
-    return Listing(path, [path / name for name in files if not is_picture(name)], [path / name for name in folders])
-
-
-def holds_pictures(folder: Path) -> bool:
-    """Whether a picture lies in the folder itself."""
-    with os.scandir(folder) as found:
-        return any(is_picture(entry.name) and entry.name[0] != "." for entry in found)
-
-
-def walk(folder: str | Path, above: frozenset[tuple[int, int]] = frozenset()) -> Iterator[str]:
-    """The files at any depth, as paths from `folder` with forward slashes. Links are followed, but not in circles."""
-    status = os.stat(folder)  # noqa: PTH116
-    identity = status.st_dev, status.st_ino
-    if identity not in above:
-        files, folders = entries(folder)
-        yield from files
-        for name in folders:
-            yield from (f"{name}/{file}" for file in walk(f"{folder}/{name}", above | {identity}))
+        kept = [entry for entry in found if not entry.name.startswith((".", "~$")) and entry.name.lower() not in _JUNK]
+    return sorted(kept, key=attrgetter("name"))
 
 
 def open_bytes(path: Path) -> BufferedReader:
@@ -72,17 +117,17 @@ def open_bytes(path: Path) -> BufferedReader:
 def pictures_at(folder: Path, names: Sequence[str], rows: Array) -> Chunks:
     """The files at those rows of `names`, which are paths from `folder` or absolute."""
     base = str(folder)
-    paths = [os.path.join(base, names[row]) for row in rows.tolist()]  # noqa: PTH118 - `Path` costs ten times more
-    return lambda: [paths]
+    files = [os.path.join(base, names[row]) for row in rows.tolist()]  # noqa: PTH118 - `Path` costs ten times more
+    return lambda: [files]
 
 
-def find_pictures(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
+def find_pictures(sources: Iterable[str | os.PathLike[str]]) -> list[Path]:
     """Each file as it is, and in place of each folder the pictures below it, in order of name."""
     found: list[Path] = []
-    for path in map(Path, paths):
+    for path in map(Path, sources):
         with reading(path):
             if path.is_dir():
-                found += [path / name for name in walk(path) if is_picture(name)]
+                found += [path / name for name in paths(Tree(path).pictures)]
             elif path.exists():
                 found.append(path)
             else:

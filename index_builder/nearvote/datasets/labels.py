@@ -1,14 +1,23 @@
 """Labels are integers or strings. Here are the rules for which, and for what a limit keeps of each class."""
 
+import logging
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 
-from nearvote.contract import Array, DatasetError
+from nearvote.contract import Array, DatasetError, LimitError, is_text, text_array
+
+LONGEST_LABEL = 4_096
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_TOTALS = {"total", "totals", "sum", "grand total", "average", "mean"}
+_WHOLE_FLOAT = re.compile(r"\d+\.0+(e\+\d+)?")
+
+_log = logging.getLogger("nearvote")
 
 
 def from_text(texts: Array, keep_text: bool = False) -> Array:
@@ -20,7 +29,7 @@ def from_text(texts: Array, keep_text: bool = False) -> Array:
     # macOS spells an accent in a folder's name as two characters, and other systems as one.
     if all(unicodedata.is_normalized("NFC", text) for text in distinct):
         return texts
-    return np.array([unicodedata.normalize("NFC", text) for text in listed])
+    return text_array([unicodedata.normalize("NFC", text) for text in listed])
 
 
 def named(positions: Array, classes: Sequence[str] | Array, where: object) -> Array:
@@ -30,7 +39,7 @@ def named(positions: Array, classes: Sequence[str] | Array, where: object) -> Ar
             f"{where} names {len(classes):,} classes, but row {wrong[0]} has the label {positions[wrong[0]]}."
             + (" Publishers write that in a split whose labels they withhold." if positions[wrong[0]] == -1 else "")
         )
-    return np.asarray(classes).take(positions)
+    return (classes if isinstance(classes, np.ndarray) else text_array(classes)).take(positions)
 
 
 def from_array(labels: Array) -> Array:
@@ -41,7 +50,7 @@ def from_array(labels: Array) -> Array:
         labels = labels.argmax(axis=1)
     if labels.ndim != 1:
         raise DatasetError(f"Expected one label for each image, but the labels have the shape {labels.shape}.")
-    if labels.dtype.kind == "U":
+    if is_text(labels):
         return labels
     if labels.dtype.kind == "S":
         return np.strings.decode(labels, "utf-8")
@@ -74,3 +83,48 @@ def limited(labels: Array, limit: int | None) -> Array:
     place = np.empty(count)  # how far into its class each row comes, from 0 to 1
     place[np.argsort(classes, kind="stable")] = np.arange(count) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     return np.sort(np.argsort(place / sizes[classes], kind="stable")[:limit])
+
+
+def of_folder(folders: Sequence[str], label_from: str | None) -> str:
+    """The label of a picture that lies in these nested folders."""
+    return "/".join(folders if label_from == "path" else folders[-1:] if label_from == "leaf" else folders[:1])
+
+
+def attribute(cells: Sequence[object]) -> Array:
+    """A table's column as integers if it holds nothing else, and otherwise as text. A blank cell is None."""
+    # Data frames make floats of a column of integers that has gaps.
+    texts = [str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell) for cell in cells]
+    values = from_text(text_array([text for text in texts if text]))
+    if len(values) == len(texts):
+        return values
+    found = np.full(len(texts), None, object)
+    found[np.array(list(map(bool, texts)))] = values.tolist()
+    return found
+
+
+def check_lengths(labels: Iterable[str], where: object) -> None:
+    """Refuse a label past the limit."""
+    if len(longest := max(labels, key=len, default="")) > LONGEST_LABEL:
+        raise LimitError(
+            f"{where} has a label of {len(longest):,} characters, {longest[:40]!r}... The limit is {LONGEST_LABEL:,}."
+        )
+
+
+def check_typed(path: Path, labels: Sequence[str]) -> None:
+    """Catch the slips that a spreadsheet invites, each of which would make a class of its own."""
+    counts, last = Counter(labels), labels[-1]
+    check_lengths(counts, path)
+    if last.casefold().rstrip(":") in _TOTALS and counts[last] == 1:
+        raise DatasetError(f"The last row of {path} is labelled {last!r}, like a summary and not an image. Remove it.")
+    spellings: dict[str, str] = {}
+    for label in counts:
+        other = spellings.setdefault(
+            unicodedata.normalize("NFKC", label).casefold().rstrip(".") if len(label) > 2 else label, label
+        )
+        if other != label:
+            _log.warning("%s: %r and %r count as two classes.", path.name, other, label)
+            break
+    odd = [label for label in counts if not label.isdecimal()]
+    rare = sum(map(counts.__getitem__, odd)) < len(labels) / len(counts) / 2
+    if odd and (rare or all(map(_WHOLE_FLOAT.fullmatch, odd))):
+        _log.warning("%s: the labels count as text, not as numbers, because of %r.", path.name, odd[0])

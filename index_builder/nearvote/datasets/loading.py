@@ -4,12 +4,11 @@ import logging
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
-from numbers import Integral
+from functools import partial
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,10 +16,12 @@ from nearvote.contract import Array, DatasetError, IndexInfo, InvalidInputError,
 from nearvote.datasets import labels as label_rules
 from nearvote.datasets.arrays import in_memory, take
 from nearvote.datasets.dataset import Dataset
+from nearvote.datasets.labelling import open_split, report
 from nearvote.datasets.naming import SPLITS, name_and_split, split_called
-from nearvote.datasets.source import Options, Source, Split, reading
+from nearvote.datasets.options import checked_options
+from nearvote.datasets.source import LabelFrom, Options, Selector, Source, Split, reading
 from nearvote.images import Chunks, Pictures, Recipe, Size, Sizing, channels_last, conform, recipe_for_array
-from nearvote.runtime import step, thread_count
+from nearvote.runtime import step
 
 SAMPLE = Path(__file__).with_name("sample") / "fashion-mnist.npz"
 """The first 5,000 training and 500 test images of Zalando's Fashion-MNIST. Its licence lies beside it."""
@@ -42,9 +43,16 @@ def load(
     classes: Sequence[int | str] | Array | None = None,
     columns: Sequence[str] = (),
     shape: tuple[int, ...] | None = None,
-    label_column: str | int | None = None,
-    name_column: str | int | None = None,
-    vector_column: str | int | None = None,
+    label_from: LabelFrom | None = None,
+    class_names: str | os.PathLike[str] | Mapping[Any, str] | None = None,
+    label_column: Selector | None = None,
+    name_column: Selector | None = None,
+    vector_column: Selector | Sequence[Selector] | None = None,
+    image_column: Selector | None = None,
+    attribute_columns: Selector | Sequence[Selector] | None = None,
+    group_column: Selector | None = None,
+    root: str | os.PathLike[str] | None = None,
+    header: bool | None = None,
     skip_bad: bool = False,
     mmap: bool = False,
     threads: int | None = None,
@@ -64,31 +72,29 @@ def load(
         classes: An index's labels. If they are text, a folder or a cell called `7` is text too.
         columns: An index's `columns`. A table's named columns are taken in this order.
         shape: Says that flat rows are images: (28, 28), (32, 32, 3) or (3, 32, 32).
-        label_column, name_column, vector_column: A table's columns, by header or by position from 0.
+        label_from: Which folder names a picture's class: the `top` one, the `leaf`, or the whole `path`.
+        class_names: A mapping, or a file, from each label to its name.
+        label_column, name_column, image_column: A table's columns, by header or by position from 0.
+        vector_column: The column of vectors, or the columns of coordinates. `f*` stands for many.
+        attribute_columns, group_column: The columns kept as attributes; the one whose equal values stay in one fold.
+        root: The folder that a table's paths start from.
+        header: Whether a table's first row is a header, where the file can't say.
         skip_bad: Leave out unreadable pictures with a warning, where they would stop the load.
         mmap: Map `.npy`, uncompressed `.npz` and plain IDX files read-only, and don't read them into memory.
         threads: By default, all cores.
     """
-    again = partial(
-        load, source, **{name: value for name, value in locals().items() if name not in ("source", "split")}
-    )
+    given = {name: value for name, value in locals().items() if name not in ("source", "split")}
     if like:
         recipe, classes, columns = Recipe.of(like.shape), like.classes, like.columns
     limit = None if limit is None else whole_number("limit", limit)
-    options = Options(_checked(shape), label_column, name_column, vector_column, tuple(columns), thread_count(threads))
-    found = _discover(source)
+    options = checked_options(**given)
+    found = _discover(source, options)
     split = _resolve(found, Path(source), split)
     with reading(found.path), step(f"Reading {source}"):
-        opened = found.splits[split](options)
-        if opened.labels.shape[:1] == (0,):
-            raise DatasetError(f"The {split} split of {source} holds 0 images.")
-        # Another split follows the training split, so that a coordinate and a label mean the same in both.
-        training = (
-            cache(partial(found.splits["train"], options)) if split != "train" and "train" in found.splits else None
+        opened = open_split(
+            found, split, options, None if classes is None else any(isinstance(c, str) for c in classes)
         )
-        if training and opened.columns and not columns and training().columns not in ((), opened.columns):
-            opened = found.splits[split](replace(options, columns=training().columns))
-        labels = _labels(opened, classes, training)
+        labels = opened.labels
         rows = label_rules.limited(labels, limit)
         labels, names = take(labels, rows), None if opened.names is None else _unique(take(opened.names, rows), source)
         images = opened.fetch(rows)
@@ -111,16 +117,22 @@ def load(
         labels,
         names,
         opened.columns,
-        validation=partial(again, "val") if split == "train" and "val" in found.splits else None,
+        attributes={name: take(values, rows) for name, values in opened.attributes.items()},
+        groups=None if opened.groups is None else take(opened.groups, rows),
+        choices=opened.choices,
+        validation=partial(load, source, "val", **given) if split == "train" and "val" in found.splits else None,
         from_text=opened.from_text,
         threads=threads,
     )
-    return _readable(data, content) if skip_bad and isinstance(content, Pictures) else data
+    if skip_bad and isinstance(content, Pictures):
+        data = _readable(data, content)
+    report(source, found, split, opened, data.labels)
+    return data
 
 
-def splits(source: str | os.PathLike[str]) -> tuple[str, ...]:
-    """Which of `train`, `val` and `test` a source has."""
-    return _in_order(_discover(source))
+def splits(source: str | os.PathLike[str], **options: Any) -> tuple[str, ...]:
+    """Which of `train`, `val` and `test` a source has, when it is read with these options of `load`."""
+    return _in_order(_discover(source, checked_options(**options)))
 
 
 def load_sample(split: str = "train") -> Dataset:
@@ -128,24 +140,16 @@ def load_sample(split: str = "train") -> Dataset:
     return load(SAMPLE, split)
 
 
-def _discover(source: str | os.PathLike[str]) -> Source:
+def _discover(source: str | os.PathLike[str], options: Options) -> Source:
     from nearvote.datasets.discovery import discover  # the readers load on first use
 
     if not isinstance(source, str | os.PathLike):
         raise InvalidInputError(f"A source is a path or a data set's name, not a {type(source).__name__}.")
-    return discover(source)
+    return discover(source, options)
 
 
 def _in_order(found: Source) -> tuple[str, ...]:
     return tuple(split for split in SPLITS if split in found.splits)
-
-
-def _checked(shape: tuple[int, ...] | None) -> tuple[int, ...] | None:
-    if shape is None:
-        return None
-    if np.shape(shape) not in ((2,), (3,)) or not all(isinstance(side, Integral) and side >= 1 for side in shape):
-        raise InvalidInputError(f"shape must be like (28, 28), (32, 32, 3) or (3, 32, 32), not {shape!r}.")
-    return tuple(shape)
 
 
 def _resolve(found: Source, path: Path, asked: str) -> str:
@@ -156,18 +160,6 @@ def _resolve(found: Source, path: Path, asked: str) -> str:
     if split and split == own and len(found.splits) == 1:
         return "train"  # the test split of test.csv
     raise DatasetError(f"{path} has no {asked} split, only {' and '.join(_in_order(found))}.")
-
-
-def _labels(opened: Split, classes: Sequence[int | str] | Array | None, training: Callable[[], Split] | None) -> Array:
-    if not opened.from_text:
-        return label_rules.from_array(opened.labels)
-    if classes is not None:
-        return label_rules.from_text(opened.labels, keep_text=any(isinstance(label, str) for label in classes))
-    labels = label_rules.from_text(opened.labels)
-    # Among the classes 1, 2 and A, the label 1 is text, also in a test split that lacks A.
-    if labels.dtype.kind == "i" and training and _labels(training(), None, None).dtype.kind == "U":
-        return opened.labels
-    return labels
 
 
 def _unique(names: Array, source: object) -> Array:

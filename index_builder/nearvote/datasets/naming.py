@@ -12,7 +12,7 @@ _SPELLINGS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
-_WORD = re.compile(r"[^\W_]+")
+_WORD = re.compile(r"t10k|\d+|[^\W\d_]+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
@@ -33,6 +33,11 @@ def name_and_split(name: str) -> tuple[tuple[str, ...], str | None]:
         if split := split_called(parts[at]):
             return parts[:at] + parts[at + 1 :], split
     return parts, None
+
+
+def split_of(folders: Iterable[str]) -> str | None:
+    """The split that the innermost of these nested folders to name one names."""
+    return next(filter(None, (name_and_split(name)[1] for name in reversed(list(folders)))), None)
 
 
 def by_split(paths: Iterable[Path]) -> list[dict[str, Path]]:

@@ -1,18 +1,11 @@
-"""One reader a file. Each `find` looks at a listing and yields the data sets that it can read there.
+"""One reader a file. Each `find` here looks at a listing and yields the data sets of arrays that it can read there.
 
-Class folders have no `find`, because only `discovery` can tell them from folders of splits or of data sets.
+Class folders and tables are not among them, because `discovery` must weigh those against each other.
 """
 
 from collections.abc import Callable, Iterable
 
-from nearvote.datasets.readers import cifar, delimited, idx, npy, npz, parquet
+from nearvote.datasets.readers import cifar, idx, npy, npz
 from nearvote.datasets.source import Listing, Source
 
-READERS: tuple[Callable[[Listing], Iterable[Source]], ...] = (
-    idx.find,
-    cifar.find,
-    npz.find,
-    npy.find,
-    delimited.find,
-    parquet.find,
-)
+READERS: tuple[Callable[[Listing], Iterable[Source]], ...] = (idx.find, cifar.find, npz.find, npy.find)

@@ -42,8 +42,7 @@ def find(listing: Listing) -> Iterator[Source]:
             members = partial(_in_folder, listing.files)
             yield Source(listing.path, {split: partial(_open, listing.path, members, split) for split in found})
     for file in listing.files:
-        asked_for = file == listing.path and file.name.lower().endswith((".tar.gz", ".tgz"))
-        if asked_for or (file.name in _UNPACKED and file.with_name(_UNPACKED[file.name]) not in listing.folders):
+        if file.name in _UNPACKED and (file == listing.path or not file.with_name(_UNPACKED[file.name]).is_dir()):
             yield Source(file, {split: partial(_open, file, partial(_in_archive, file), split) for split in _BATCHES})
 
 
@@ -74,7 +73,7 @@ def _open(path: Path, members: _Members, split: str, options: Options) -> Split:
             else:
                 batches[name] = _binary(name, file, path) if name.endswith(".bin") else _pickled(file)
     if not batches:
-        raise DatasetError(f"{path} holds no CIFAR {split} batches. Any other archive must be unpacked first.")
+        raise DatasetError(f"{path} holds no CIFAR {split} batches.")
     if path.is_dir() and len(batches) < 5 and min(batches).startswith("data_batch"):
         _log.warning("%s holds only %d of CIFAR-10's five training batches.", path, len(batches))
     pixels, positions = zip(*(batches[name] for name in sorted(batches)), strict=True)

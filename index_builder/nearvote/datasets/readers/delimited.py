@@ -1,109 +1,100 @@
-"""CSV and TSV: rows of pixels or vectors, or a list of pictures, with labels.
+"""CSV, TSV and lists with spaces: rows of pixels or vectors, or a list of pictures, with labels.
 
-`_read_rows` defines what a file means, and names the line of any fault. Arrow reads tables of numbers far faster,
-and gives way to it at the first thing that is out of the ordinary.
+`rows` and `read` define what a file means, and name the line of any fault. Arrow reads tables of numbers far faster,
+and gives way to them at the first thing that is out of the ordinary.
 """
 
 import csv
-import io
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from functools import cached_property
 from itertools import islice
 from operator import itemgetter
-from pathlib import Path
-from typing import TextIO
 
 import numpy as np
 
 from nearvote.contract import Array, DatasetError
-from nearvote.datasets.files import open_bytes
-from nearvote.datasets.naming import by_split, foremost
-from nearvote.datasets.source import Listing, Source, reading
-from nearvote.datasets.tables.columns import Column
-from nearvote.datasets.tables.dialect import sniff
-from nearvote.datasets.tables.splitting import TableOpener
+from nearvote.datasets.files import is_picture
+from nearvote.datasets.source import reading
+from nearvote.datasets.tables.dialect import Dialect, sniff
+from nearvote.datasets.tables.table import Cells, Column, Table
+from nearvote.datasets.text import LONGEST_LINE, check_expansion, lines
 
-_SUFFIXES = (".csv", ".tsv", ".tab")
-_SEPARATORS = re.compile(r"[\s,]+")
+_SEPARATORS = re.compile(r"[\s,\[\]()]+")
 
 
-def find(listing: Listing) -> Iterator[Source]:
-    """A `.txt` file counts only where it was asked for."""
-    suffixes = (*_SUFFIXES, ".txt") if listing.files == [listing.path] else _SUFFIXES
-    for files in by_split(file for file in listing.files if file.name.lower().removesuffix(".gz").endswith(suffixes)):
-        yield Source(foremost(files), {split: TableOpener(partial(_Table, file)) for split, file in files.items()})
+class Delimited(Table):
+    """A text file of rows."""
 
+    decimal = "."
 
-def lists_pictures(path: Path) -> bool:
-    """Whether a file is a table with a column of picture paths."""
-    try:
-        return any(find(Listing(path.parent, [path], []))) and any(one.kind == "path" for one in _Table(path).columns)
-    except DatasetError:
-        return False
+    @cached_property
+    def dialect(self) -> Dialect:
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))  # a cell may hold a whole embedding
+        with reading(self.path):
+            check_expansion(self.path)
+            return sniff(self.path, self._lines(), self.options.header, self.options.remembered.get("header"))
 
+    def _columns(self) -> list[Column]:
+        self.notes, self.decimal = self.dialect.notes, self.dialect.decimal
+        return self.dialect.columns
 
-class _Table:
-    is_text = True
+    def _lines(self) -> Iterator[str]:
+        """In a `path label` list, the path runs to the picture's suffix, whatever spaces it holds."""
+        for line in lines(self.path):
+            if " " in line and not any(mark in line for mark in ',;\t|"'):
+                parts = line.split(" ")
+                end = next((at for at, part in enumerate(parts[:-1]) if is_picture(part)), 0)
+                if end and not parts[0].isdecimal():
+                    line = " ".join([f'"{" ".join(parts[: end + 1])}"', *parts[end + 1 :]])
+            yield line
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.threads = path, 1
-        with reading(path), self._text() as lines:
-            self.dialect = sniff(path, lines)
-        self.columns = self.dialect.columns
-
-    def read(self, cells: Sequence[Column], numbers: Sequence[Column]) -> tuple[list[Array], Array]:
-        if len(numbers) > 1:
-            from nearvote.datasets.tables.arrow import read_clean_csv
-
-            if result := read_clean_csv(self.path, self.dialect, cells, numbers, self.threads):
-                return result
-        return self._read_rows(cells, numbers)
-
-    @contextmanager
-    def _text(self) -> Iterator[TextIO]:
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """The rows of data, with the number of the line that each starts on."""
+        dialect, needed = self.dialect, self.columns[-1].position + 1
+        text = islice(self._lines(), dialect.skipped, None)
+        reader = csv.reader(text, delimiter=dialect.delimiter, skipinitialspace=True, strict=True)
+        line = dialect.skipped + 1
         try:
-            with io.TextIOWrapper(open_bytes(self.path), encoding="utf-8-sig", newline="") as lines:
-                yield lines
-        except UnicodeDecodeError as error:
-            raise DatasetError(f'{self.path} is not UTF-8 text. Save it again as "CSV UTF-8".') from error
+            for row in reader:
+                if row != dialect.header and any(map(str.strip, row)):  # joined files repeat their header
+                    if len(row) < needed or (len(row) > needed and any(map(str.strip, row[needed:]))):
+                        raise self._fault(line, f"the number of cells is {len(row):,}, not {dialect.width:,}")
+                    yield line, row
+                line = dialect.skipped + reader.line_num + 1
+        except csv.Error as error:
+            raise self._fault(line, f"a quote is out of place ({error})") from error
 
-    def _read_rows(self, cells: Sequence[Column], numbers: Sequence[Column]) -> tuple[list[Array], Array]:
-        texts: list[list[str]] = [[] for _ in cells]
+    def place(self, row: int) -> str:
+        return f"On line {next(islice(self.rows(), row, None))[0]} of {self.path}"
+
+    def read(self, cells: Sequence[Column], numbers: Sequence[Column] = ()) -> tuple[list[Cells], Array]:
+        if found := self._read_clean(cells, numbers):
+            return found
+        texts: list[Cells] = [[] for _ in cells]
         vectors: list[Array] = []
         pick = itemgetter(*(column.position for column in numbers)) if numbers else None
-        for line, row in self._rows():
-            for column, found in zip(cells, texts, strict=True):
-                found.append(cell := row[column.position].strip())
-                if not cell or (not cell.isprintable() and any(mark in cell for mark in "\r\n\0")):
-                    raise self._fault(
-                        line, f"{column} {f'holds a line break or a NUL: {cell[:40]!r}' if cell else 'is empty'}"
-                    )
+        for line, row in self.rows():
+            for column, text in zip(cells, texts, strict=True):
+                text.append(cell := row[column.position].strip())
+                if not cell.isprintable() and any(mark in cell for mark in "\r\n\0"):
+                    raise self._fault(line, f"{column} holds a line break or a NUL: {cell[:40]!r}")
             if pick:
                 vectors.append(self._numbers(line, pick(row), numbers))
                 if len(vectors[-1]) != len(vectors[0]):
                     raise self._fault(
                         line, f"the vector has {len(vectors[-1]):,} values, the first {len(vectors[0]):,}"
                     )
-        return [np.array(found, str) for found in texts], np.array(vectors)
+        return texts, np.array(vectors)
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        """The rows of data, with the number of the line that each starts on."""
-        delimiter, _, _, skipped, width, header, _ = self.dialect
-        needed = self.dialect.columns[-1].position + 1
-        with self._text() as lines:
-            reader = csv.reader(islice(lines, skipped, None), delimiter=delimiter, skipinitialspace=True, strict=True)
-            line = skipped + 1
-            try:
-                for row in reader:
-                    if row != header and any(map(str.strip, row)):  # joined files repeat their header
-                        if len(row) < needed or any(map(str.strip, row[needed:])):
-                            raise self._fault(line, f"the number of cells is {len(row):,}, not {width:,}")
-                        yield line, row
-                    line = skipped + reader.line_num + 1
-            except csv.Error as error:
-                raise self._fault(line, f"a quote is out of place ({error})") from error
+    def _read_clean(self, cells: Sequence[Column], numbers: Sequence[Column]) -> tuple[list[Cells], Array] | None:
+        if not numbers and len(self.columns) > 32:  # Arrow reads a wide table whole sooner than Python splits it
+            numbers = [column for column in self.columns if column.kind == "number" and column not in cells]
+        if len(numbers) < 2 or not set(cells).isdisjoint(numbers):
+            return None
+        from nearvote.datasets.tables import arrow
+
+        return arrow.read_clean_csv(self.path, self.dialect, cells, numbers, self.options.threads)
 
     def _numbers(self, line: int, picked: str | Sequence[str], columns: Sequence[Column]) -> Array:
         if isinstance(picked, str) and columns[0].kind != "number":
@@ -114,12 +105,14 @@ class _Table:
         if (values := self._parse(cells)) is not None:
             return values
         column, cell = next(pair for pair in zip(columns, cells, strict=True) if self._parse(pair[1:]) is None)
-        mark = f" with the decimal mark {self.dialect.decimal!r}" if {",", "."} & set(cell) else ""
+        if cell == "...":
+            raise self._fault(line, f"{column} lacks values: NumPy prints ... for most of a long array. Use .tolist()")
+        mark = f" with the decimal mark {self.decimal!r}" if {",", "."} & set(cell) else ""
         raise self._fault(line, f"{column} holds {cell[:40]!r}, which is not a finite number{mark}")
 
     def _parse(self, cells: Sequence[str]) -> Array | None:
         text = "\0".join(cells).replace("\u2212", "-")
-        if self.dialect.decimal == ",":
+        if self.decimal == ",":
             text = text.replace(".", "?").replace(",", ".")
         try:
             values = np.fromiter(map(float, text.split("\0")), np.float64)

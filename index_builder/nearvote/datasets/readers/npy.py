@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nearvote.contract import Array, DatasetError
 from nearvote.datasets.arrays import mapped
-from nearvote.datasets.files import entries
+from nearvote.datasets.files import file_names
 from nearvote.datasets.naming import foremost
 from nearvote.datasets.pairs import Pair, open_pair, pair_up, read_header
 from nearvote.datasets.source import Listing, Options, Source, Split, reading
@@ -18,7 +18,7 @@ def find(listing: Listing) -> Iterator[Source]:
     names = _arrays([file.name for file in listing.files])
     if names and listing.files == [listing.path]:
         folder = listing.path.parent
-        every = (pair for pairs in pair_up(_arrays(entries(folder)[0])) for pair in pairs.values())
+        every = (pair for pairs in pair_up(_arrays(file_names(folder))) for pair in pairs.values())
         own = [pair for pair in every if listing.path.name in (pair.images, pair.labels)]
         if not own:
             raise DatasetError(

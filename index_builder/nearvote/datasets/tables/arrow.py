@@ -9,8 +9,8 @@ import pyarrow as pa
 from pyarrow import csv
 
 from nearvote.contract import Array
-from nearvote.datasets.tables.columns import Column
 from nearvote.datasets.tables.dialect import Dialect
+from nearvote.datasets.tables.table import Cells, Column
 from nearvote.runtime import run_parts
 
 # Arrow pays a fixed cost for each column of each block, so wide tables want large blocks.
@@ -32,7 +32,7 @@ def arrow_threads(threads: int) -> Iterator[None]:
 
 def read_clean_csv(
     path: Path, dialect: Dialect, cells: Sequence[Column], numbers: Sequence[Column], threads: int
-) -> tuple[list[Array], Array] | None:
+) -> tuple[list[Cells], Array] | None:
     """The text of `cells` and the values of `numbers`, or None if any row is neither plainly right nor blank."""
     numeric = [str(column.position) for column in numbers]
     for dtype in [pa.float64()] if dialect.fractional else [pa.uint8(), pa.float64()]:
@@ -44,21 +44,23 @@ def read_clean_csv(
             continue
     else:
         return None
-    wanted = table.select([*(str(column.position) for column in cells), *numeric])
-    blanks = {column.null_count for column in wanted.columns}
+    blanks = {column.null_count for column in table.select(numeric).columns}
     if blanks != {0}:
-        wanted = wanted.drop_null()
-        if blanks != {len(table) - len(wanted)}:
+        filled, table = _filled(table), table.filter(table[numeric[0]].is_valid())
+        if len(blanks) > 1 or filled != _filled(table):
             return None
+    texts = {name: table[name].to_pylist() for name, kind in types.items() if kind is not dtype}
     # A stray quote can swallow rows into any text column, so all of them are searched for line breaks.
-    for name, kind in types.items():
-        if kind is not dtype and any(mark in "".join(filter(None, table[name].to_pylist())) for mark in '"\r\n\0'):
-            return None
-    texts = [np.strings.strip(np.array(wanted.column(at).to_pylist(), str)) for at in range(len(cells))]
-    values = side_by_side(wanted.select(range(len(cells), wanted.num_columns)), threads)
-    if any((text == "").any() for text in texts) or (values.dtype.kind == "f" and not np.isfinite(values).all()):
+    if any(mark in "".join(filter(None, text)) for text in texts.values() for mark in '"\r\n\0'):
         return None
-    return texts, values
+    values = side_by_side(table.select(numeric), threads)
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        return None
+    return [[(cell or "").strip() for cell in texts[str(column.position)]] for column in cells], values
+
+
+def _filled(table: pa.Table) -> int:
+    return sum(len(column) - column.null_count for column in table.columns)
 
 
 def _parse(path: Path, dialect: Dialect, types: dict[str, pa.DataType], threads: int) -> pa.Table:
@@ -82,8 +84,9 @@ def _parse(path: Path, dialect: Dialect, types: dict[str, pa.DataType], threads:
 def side_by_side(table: pa.Table, threads: int) -> Array:
     """Columns of numbers without nulls, as one (n, columns) array."""
     batches = [batch for batch in table.to_batches(_ROWS_A_PART) if len(batch)]
-    starts = np.cumsum([0, *map(len, batches)])
-    dtype = np.result_type(*(kind.to_pandas_dtype() for kind in set(table.schema.types)))
+    starts, kinds = np.cumsum([0, *map(len, batches)]), set(table.schema.types)
+    # Arrow's own `to_pandas_dtype` needs pandas.
+    dtype = np.result_type(*(str(kind).replace("halffloat", "half").replace("float", "single") for kind in kinds))
     values = np.empty((len(table), table.num_columns), dtype)
 
     def work(part: slice) -> None:

@@ -1,224 +1,281 @@
-"""Which of a table's columns hold the labels, the names and the images. What is open to doubt is an error."""
+"""Which of a table's columns hold the images, the labels and the names. Two that could are an error."""
 
-import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from fnmatch import fnmatchcase
+from math import isqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearvote.contract import Array, DatasetError
-from nearvote.datasets.naming import words
-from nearvote.datasets.source import Options
+from nearvote.datasets.source import Options, Selector, some
+from nearvote.datasets.tables.table import Column, Table
 
-Kind: TypeAlias = Literal["number", "text", "path", "vector", "encoded", "other"]
-
-# Earlier groups outrank later ones.
-_LABEL_HEADERS = (
-    {"label", "finelabel"},
-    {"labels", "class", "classname", "labelname", "category", "target", "digit"},
-    {"classid", "labelid", "categoryid"},
-)
-_NAME_HEADERS = {"name", "id", "file", "filename", "path", "filepath", "image", "imageid", "imagename", "imgid", "uid"}
-_COUNTER_HEADERS = {"", "index", "idx", "row", "unnamed0", "indexlevel0"}  # as data frames write their index
 _FEWEST_NUMBERED = 8
+_FEWEST_PIXELS = 64
 _DIGITS = re.compile(r"\d+")
-
-_log = logging.getLogger("nearvote")
-
-
-class Column(NamedTuple):
-    """`header` is None in a table without headers."""
-
-    position: int
-    header: str | None
-    kind: Kind
-
-    def __str__(self) -> str:
-        return repr(self.header) if self.header else f"column {self.position}"
+_QUANTITY = re.compile(r"[$€£]?-?\d[\d.,' ]{0,30}[%a-zµ°]{0,3}")
 
 
 class Roles(NamedTuple):
-    """`content` is one column of pictures or vectors, or else the columns of numbers that make up a row."""
+    """`content` is one column of pictures or vectors, or the numbers that make up a row. Several labels are one-hot."""
 
-    label: Column
-    name: Column | None
     content: list[Column]
-    coordinates: tuple[str, ...] = ()  # the headers of `content`, where nothing else fixes the order of a row
+    labels: list[Column]
+    name: Column | None
+    coordinates: tuple[str, ...]  # the headers of `content`, where nothing else fixes the order of a row
 
 
-def is_label_header(header: str) -> bool:
-    """Whether a header says that its column holds the labels."""
-    return any(header_key(header) in group for group in _LABEL_HEADERS)
+def selected(table: Table, options: Options, option: str) -> list[Column]:
+    """The columns that an option names or, failing that, those of the remembered ones that this table has."""
+    if option not in options.selected:
+        remembered: Any = options.remembered.get(option, [])
+        wanted = remembered if isinstance(remembered, list) else [remembered]
+        rivalled = option in ("image_column", "vector_column") and {"image_column", "vector_column"} & {
+            *options.selected
+        }
+        fitting = [one for one in wanted if isinstance(one, str) or not table.columns[-1].header]
+        found = [] if rivalled else [column for one in fitting for column in _matching(table.columns, one)]
+        return [column for column in found if option != "label_column" or column.kind in ("number", "text")]
+    found = []
+    for one in options.selected[option]:
+        matches = _matching(table.columns, one)
+        if not matches and option in ("vector_column", "attribute_columns"):
+            patterns = [pattern.strip() for pattern in str(one).split(",")]
+            groups = [[c for c in table.columns if fnmatchcase(c.header or str(c.position), p)] for p in patterns]
+            matches = [column for group in groups for column in group] if all(groups) else []
+        elif len(matches) > 1:
+            matches = []
+        if not matches:
+            raise DatasetError(
+                f"{table.path} has no one column {one!r}. It has {some(table.columns, 12)}; positions count from 0."
+            )
+        found += matches
+    return found
 
 
-def assign_roles(
-    path: Path,
-    columns: Sequence[Column],
-    options: Options,
-    numbers: Callable[[list[Column]], Array],
-    split: Column | None,
-) -> Roles:
-    """Follow the options, then the headers, then the values, which `numbers` reads. `split` is spoken for."""
-    label = _chosen(path, columns, options.label_column)
-    name = _chosen(path, columns, options.name_column)
-    vector = _chosen(path, columns, options.vector_column)
-    series = _series([column for column in columns if column not in (label, name, vector, split)])
-    taken = {label, name, vector, split, *series}
-    free = [column for column in columns if column not in taken]
-    label = label or _label_by_header(path, free)
-    ids = [column for column in free if column is not label and header_key(column.header) in _NAME_HEADERS]
-    free = [column for column in free if column is not label and not _is_bookkeeping(column)]
-    content = [vector] if vector else _content(path, free, series)
-    if not (vector or series):
-        content = _names_as_paths(content, name or next(iter(ids), None), has_label=bool(label))
-    if not content:
-        raise DatasetError(f"{path} has no column of pixels, vectors or picture paths among {_list(columns)}.")
-    if not label:
-        label = _label_by_values(path, free, content, numbers)
-        content = [column for column in content if column is not label]
-        _log.info("%s: taking the labels from %s.", path.name, label)
+def _matching(columns: Sequence[Column], wanted: Selector) -> list[Column]:
+    """Those with that header, with that header in another spelling, or at that position."""
+    if exact := [column for column in columns if column.header == wanted]:
+        return exact
+    if re.fullmatch(r"-?[0-9]{1,9}", str(wanted)):
+        position = int(wanted) if int(wanted) >= 0 else columns[-1].position + 1 + int(wanted)
+        return [column for column in columns if column.position == position]
+    key = Column(0, str(wanted), "text").key
+    return [column for column in columns if key and "*" not in str(wanted) and column.key == key]
+
+
+def picture_column(table: Table, options: Options, are_pictures: Callable[[Sequence[str]], bool]) -> Column | None:
+    """The column that names the table's pictures, unless it holds its images itself."""
+    if chosen := selected(table, options, "image_column"):
+        return None if chosen[0].kind == "encoded" else chosen[0]
+    holds = any(column.kind in ("encoded", "vector") for column in table.columns) or _series(table.columns)
+    if holds or options.columns or selected(table, options, "vector_column"):
+        return None
+    spoken_for = selected(table, options, "label_column") + selected(table, options, "attribute_columns")
+    free = [column for column in table.columns if column not in spoken_for and not column.says_label]
+    if found := [column for column in free if column.kind == "path"]:
+        return _only(table, found, "pictures", "--image-column")
+    for kind in ("text", "number"):
+        could = [column for column in free if column.kind == kind and column.header != ""]
+        could = [
+            c
+            for c in could
+            if c.says_identifier or (_differ(c.sample) and (kind == "text" or (not c.header and len(free) < 3)))
+        ]
+        if found := [column for column in could if are_pictures(column.sample)]:
+            if len(_measures(free)) > 1:
+                raise DatasetError(
+                    f"In {table.path}, the images could be the pictures that {found[0]} names, or the numbers in "
+                    f"{some(_measures(free))}. Choose with --image-column or --vector-column."
+                )
+            return _only(table, found, "pictures", "--image-column")
+    return None
+
+
+def assign_roles(table: Table, options: Options, pictures: Column | None, split: Column | None) -> Roles:
+    """Follow the options, and then take the one reading that is left. `split` is spoken for."""
+    labels, names, images, vectors, kept, groups = (
+        selected(table, options, option)
+        for option in (
+            "label_column",
+            "name_column",
+            "image_column",
+            "vector_column",
+            "attribute_columns",
+            "group_column",
+        )
+    )
+    content = [pictures] if pictures else images or vectors
+    taken = {*labels, *names, *content, *kept, *groups, split}
+    free = [column for column in table.columns if column not in taken]
+    content = content or _held(table, free)
+    used = set(content)
+    free = [column for column in free if column not in used]
+    numbers = [] if content else [column for column in free if _is_coordinate(column, table.columns)]
+    if not (content or numbers):
+        raise DatasetError(
+            f"{table.path} has no pixels or vectors among {some(table.columns)}, and names no picture that lies near "
+            "it. If a column names pictures, give it with --image-column, and their folder with --root."
+        )
+    if not labels and not (pictures and options.label_from):
+        labels = _labels(table, options, free, content, numbers)
+    free = [column for column in free if column not in labels]
+    content = [column for column in content or numbers if column not in labels]
     coordinates: tuple[str, ...] = ()
-    if not series and all(column.kind == "number" and column.header for column in content):
-        content = _in_order(path, content, options.columns) if options.columns else content
-        coordinates = tuple(str(column.header) for column in content)
-    if not name and content[0].kind != "path":
-        # Numeric ids start again in every file and look like an index's own, so they are names only if asked for.
-        guesses = [one for one in free if one.kind == "path"] + [one for one in ids if one.kind == "text"]
-        name = next(iter(guesses), None)
-    used = {column.position for column in (label, name, split, *content) if column}
-    if unused := [
-        one for one in columns if one.position not in used and header_key(one.header) not in _COUNTER_HEADERS
+    if not content:
+        raise DatasetError(f"{table.path} has labels, but no pixels, vectors or pictures among {some(table.columns)}.")
+    if content[0].kind == "number" and not pictures:
+        if not (options.columns or options.shape or vectors):
+            _check_coordinates(table, free, content, bool(numbers))
+        if (numbers or vectors) and all(column.header for column in content):
+            content = _in_order(table, content, options.columns) if options.columns else content
+            coordinates = tuple(str(column.header) for column in content)
+    # Numeric ids start again in every file and look like an index's own, so they are names only if asked for.
+    guesses = [c for c in free if c.kind == "path"] + [c for c in free if c.kind == "text" and c.says_identifier]
+    name = next(iter(names or ([] if pictures else guesses)), None)
+    return Roles(content, labels, None if name is pictures else name, coordinates)
+
+
+def _held(table: Table, free: list[Column]) -> list[Column]:
+    """Pictures outrank the vectors that were made from them."""
+    for kind in ("encoded", "vector"):
+        if found := [column for column in free if column.kind == kind]:
+            return [_only(table, found, "images", "--vector-column")]
+    return _series(free)
+
+
+def _series(columns: Sequence[Column]) -> list[Column]:
+    """The columns whose headers differ only in their numbers, such as pixel0 to pixel783, in that order."""
+    numbered = [column for column in columns if column.header and (column.kind != "text" or column.header[0] > "9")]
+    patterns = [_DIGITS.sub("#", str(column.header).casefold()) for column in numbered]
+    for pattern, count in Counter(pattern for pattern in patterns if "#" in pattern).most_common(1):
+        if count >= _FEWEST_NUMBERED and count >= 0.75 * sum(column.kind == "number" for column in columns):
+            series = [column for column, own in zip(numbered, patterns, strict=True) if own == pattern]
+            if any(column.kind == "number" for column in series):
+                return sorted(series, key=lambda column: [*map(float, _DIGITS.findall(column.header or ""))])
+    return []
+
+
+def _is_coordinate(column: Column, columns: Sequence[Column]) -> bool:
+    lone_y = column.key == "y" and not any(other.key == "x" or other.says_label for other in columns)
+    return column.kind == "number" and not (column.is_whole and (column.says_identifier or column.says_label or lone_y))
+
+
+def _labels(
+    table: Table, options: Options, free: list[Column], content: list[Column], numbers: list[Column]
+) -> list[Column]:
+    """The column headed `label`, or else the only one that could hold labels."""
+    if plain := [column for column in free if column.key in ("label", "finelabel")] or [
+        column for column in free if column.key == "labels"
     ]:
-        could_be_values = content[0].kind == "number" and not set(unused) <= set(ids)
-        _log.log(logging.WARNING if could_be_values else logging.INFO, "%s: not using %s.", path.name, _list(unused))
-    return Roles(label, name if name and name.position != content[0].position else None, content, coordinates)
+        return [_only(table, plain, "labels", "--label-column")]
+    coordinates = set(numbers)
+    could = [column for column in free if (column.kind == "text" or column.is_whole) and column not in coordinates]
+    cells = dict(zip(could, table.read(could)[0], strict=True)) if could else {}
+    could = [column for column in could if not (column.says_identifier and _differ(filter(None, cells[column])))]
+    if any(column.says_label for column in could):  # a width beside `class` is no rival, but a product's id is
+        could = [column for column in could if column.kind == "text" or column.says_label or column.says_identifier]
+    texts = [column for column in could if column.kind == "text"]
+    if len(texts) == 1:  # `class_id` beside `class` is the same labels again
+        twins = [c for c in could if c.kind == "number" and (c.says_label or c.says_identifier)]
+        could = [c for c in could if c not in twins or not _one_to_one(cells[c], cells[texts[0]])]
+    if len(could) > 1 and options.class_names:
+        could = [column for column in could if options.class_names.are_all(cells[column])] or could
+    if len(could) > 1 and all(c.header and {*map(str, cells[c])} <= {"0", "1", "0.0", "1.0"} for c in could):
+        return could
+    if len(could) == 1 and not could[0].says_label and _differ(cells[could[0]]):
+        could += [column for column in numbers if column.is_whole and not _differ(column.sample)]
+    if could:
+        return [_only(table, could, "labels", "--label-column")]
+    row = numbers or (content if (content[0].header or "").isdecimal() else [])
+    if len(row) > 2 and (end := _labelled_end(table.read([], row)[1])) is not None:
+        return [row[end]]
+    raise DatasetError(
+        f"Can't tell which column of {table.path} holds the labels, if any does: {some(free or content)}. Give its "
+        "header, or 0 for the first or -1 for the last, with --label-column"
+        + (", or take them from the pictures' folders with --label-from." if len(content) == 1 else ".")
+        + " If a column names pictures, give it with --image-column, and their folder with --root."
+        * (len(numbers) == 1)
+    )
 
 
-def _in_order(path: Path, content: list[Column], headers: Sequence[str]) -> list[Column]:
+def _labelled_end(rows: Array) -> int | None:
+    """In rows of numbers alone, the one end that could be class numbers: whole, repeating, and on no pixel's scale."""
+    count, width = rows.shape
+    pixels = width >= _FEWEST_PIXELS
+    if pixels and any(channels * isqrt(width // channels) ** 2 == width for channels in (1, 3)):
+        return None  # the whole row is a square image
+    could = []
+    for end, rest in ((0, rows[:, 1:]), (-1, rows[:, :-1])):
+        values = np.unique(rows[:, end])
+        if 1 < len(values) <= max(2, count // 2) and (values % 1 == 0).all() and values[-1] != rest.max():
+            # An image's corner takes a few scattered values, or none but 0.
+            gapless = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+            if pixels and (gapless or not rows[:, -1 - end].any()):
+                could.append(end)
+            elif not pixels:
+                could += [end] + [end for other in rest.T if 1 < len(np.unique(other)) <= len(values)]
+    return could[0] if len(could) == 1 else None
+
+
+def _check_coordinates(table: Table, free: list[Column], content: list[Column], are_named: bool) -> None:
+    """Every column that could be a coordinate is one, and none that is one could be something else."""
+    used, first = set(content), content[0]
+    for column in (column for column in free if column not in used and not column.says_label):
+        quantities = column.kind == "text" and not column.says_identifier and all(map(_QUANTITY.match, column.sample))
+        if (quantities and all(map(_QUANTITY.fullmatch, column.sample))) or (
+            _is_coordinate(column, table.columns) and len(set(column.sample)) > 1
+        ):
+            raise DatasetError(
+                f"In {table.path}, {column} could be a coordinate or a note. Keep it apart with --attribute-columns, "
+                "or write plain numbers and list the coordinates with --vector-column."
+            )
+        if column.says_picture and column.kind == "text" and are_named and len(_measures(content)) < 2:
+            raise DatasetError(
+                f"In {table.path}, {column} seems to name pictures, but none lies near. Give their folder with "
+                f"--root or, if the images are {some(content)}, list those with --vector-column."
+            )
+    counts = [[str(start + row) for row in range(len(first.sample))] for start in (0, 1)]
+    if are_named and first.position == 0 and len(first.sample) > 3 and list(first.sample) in counts:
+        raise DatasetError(
+            f"In {table.path}, {first} could number the rows or be a coordinate. "
+            "Keep it apart with --name-column, or list the coordinates with --vector-column."
+        )
+
+
+def _in_order(table: Table, content: list[Column], headers: Sequence[str]) -> list[Column]:
     """The columns that the references' coordinates came from. Of several with one header, each in its turn."""
-    left: defaultdict[str | None, list[Column]] = defaultdict(list)
+    left: defaultdict[str, list[Column]] = defaultdict(list)
     for column in content:
-        left[header_key(column.header)].append(column)
+        left[column.key].append(column)
     ordered = []
     for header in headers:
-        if not (alike := left[header_key(header)]):
+        if not (alike := left[Column(0, header, "number").key]):
             raise DatasetError(
-                f"{path} has no column of numbers called {header!r}, as the references do. It has {_list(content)}."
+                f"{table.path} has no column of numbers called {header!r}, as the references do: {some(content)}."
             )
         ordered.append(next((column for column in alike if column.header == header), alike[0]))
         alike.remove(ordered[-1])
     return ordered
 
 
-def _is_bookkeeping(column: Column) -> bool:
-    """Whether it is an id, a row number or a second form of the label, none of which may become a coordinate."""
-    key = header_key(column.header)
-    known = key in _NAME_HEADERS or key in _COUNTER_HEADERS or is_label_header(column.header or "")
-    return known and column.kind in ("number", "text")
+def _measures(columns: Sequence[Column]) -> list[Column]:
+    return [column for column in columns if column.kind == "number" and not column.is_whole]
 
 
-def _names_as_paths(content: list[Column], name: Column | None, has_label: bool) -> list[Column]:
-    """The names are the pictures' paths if they look so, or if the table has nothing but them and its labels."""
-    only_numbers = all(column.kind == "number" for column in content)
-    if name and only_numbers and (name.kind == "path" or len(content) <= (0 if has_label else 1)):
-        return [name._replace(kind="path")]
-    return content
+def _differ(values: Any) -> bool:
+    listed = list(values)
+    return len(set(listed)) == len(listed)
 
 
-def header_key(header: str | None) -> str | None:
-    """What headers are compared by: their words, run together."""
-    return None if header is None else "".join(words(header))
+def _one_to_one(left: Sequence[object], right: Sequence[object]) -> bool:
+    return len(set(zip(left, right, strict=True))) == len(set(left)) == len(set(right))
 
 
-def _list(columns: Sequence[Column]) -> str:
-    shown = [*columns[:5], "...", *columns[-2:]] if len(columns) > 8 else columns
-    return ", ".join(map(str, shown))
-
-
-def _chosen(path: Path, columns: Sequence[Column], wanted: str | int | None) -> Column | None:
-    """The column with that header, with that header in another spelling, or at that position."""
-    if wanted is None:
-        return None
-    if isinstance(wanted, str):
-        found = [column for column in columns if column.header == wanted]
-        if not found and not re.fullmatch(r"-?[0-9]+", wanted):
-            found = [column for column in columns if header_key(column.header) == header_key(wanted)]
-        if len(found) == 1:
-            return found[0]
-    if re.fullmatch(r"-?[0-9]+", str(wanted)):
-        position = int(wanted) if int(wanted) >= 0 else max(column.position for column in columns) + 1 + int(wanted)
-        for column in columns:
-            if column.position == position:
-                return column
-    raise DatasetError(f"{path} has no one column {wanted!r}. It has {_list(columns)}; positions count from 0.")
-
-
-def _series(columns: Sequence[Column]) -> list[Column]:
-    """The columns whose headers differ only in their numbers, such as pixel0 to pixel783, in that order."""
-    patterns = [_DIGITS.sub("#", column.header.casefold()) if column.header else "" for column in columns]
-    for pattern, count in Counter(pattern for pattern in patterns if "#" in pattern).most_common(1):
-        if count >= _FEWEST_NUMBERED and count >= 0.75 * sum(column.kind == "number" for column in columns):
-            series = [column for column, own in zip(columns, patterns, strict=True) if own == pattern]
-            if any(column.kind == "number" for column in series):
-                return sorted(series, key=lambda column: [*map(int, _DIGITS.findall(column.header or ""))])
-    return []
-
-
-def _label_by_header(path: Path, columns: Sequence[Column]) -> Column | None:
-    keys = [header_key(column.header) for column in columns]
-    for group in (*_LABEL_HEADERS, set() if "x" in keys else {"y"}):
-        if found := [column for column, key in zip(columns, keys, strict=True) if key in group]:
-            return _only(path, found, "labels", "--label-column")
-    return None
-
-
-def _content(path: Path, columns: Sequence[Column], series: list[Column]) -> list[Column]:
-    """Pictures outrank vectors made from them, and a few numbers beside a path only describe its picture."""
-    for kind in ("encoded", "vector", "series", "path"):
-        if kind == "series" and series:
-            return series
-        if found := [column for column in columns if column.kind == kind]:
-            return [_only(path, found, "images", "--vector-column")]
-    return [column for column in columns if column.kind == "number"]
-
-
-def _label_by_values(
-    path: Path, free: Sequence[Column], content: list[Column], numbers: Callable[[list[Column]], Array]
-) -> Column:
-    """The one column of text, else the one number left over, else the end of the row that is unlike its neighbour."""
-    used = set(content)
-    for kind in ("text", "number"):
-        if found := [column for column in free if column.kind == kind and column not in used]:
-            return _only(path, found, "labels", "--label-column")
-    # Headers such as pixel0 say that a column is no label. Those that only count, such as 0, say nothing.
-    if len(content) > 2 and (content[0] in free or _DIGITS.fullmatch(content[0].header or "")):
-        ends = [content[0], content[1], content[-1], content[-2]]
-        distinct = list(dict.fromkeys(ends))
-        values = dict(zip(distinct, numbers(distinct).T, strict=True))
-        first, last = (_strangeness(values[end], values[inner]) for end, inner in (ends[:2], ends[2:]))
-        best = ends[0] if first > last else ends[2]
-        repeats = len(np.unique(values[best])) < len(values[best])
-        if repeats and max(first, last) >= max(0.4, 2 * min(first, last)):
-            return best
-    raise DatasetError(
-        f"Can't tell which column of {path} holds the labels, if any does: {_list([*free] or content)}. "
-        "Give its header, or 0 for the first or -1 for the last, with --label-column."
-    )
-
-
-def _strangeness(end: Array, neighbour: Array) -> float:
-    """From 0 to 1, the Kolmogorov-Smirnov distance between two columns. Fractions are no labels, and get 0."""
-    if (end != np.round(end)).any():
-        return 0.0
-    points = np.union1d(end, neighbour)
-    below = [np.searchsorted(np.sort(column), points, "right") for column in (end, neighbour)]
-    return float(np.abs(below[0] - below[1]).max() / len(end))
-
-
-def _only(path: Path, found: list[Column], what: str, option: str) -> Column:
+def _only(table: Table, found: list[Column], what: str, option: str) -> Column:
     if len(found) > 1:
-        raise DatasetError(f"In {path}, the {what} could be any of {_list(found)}. Choose one with {option}.")
+        raise DatasetError(f"In {table.path}, the {what} could be any of {some(found, 12)}. Choose one with {option}.")
     return found[0]

@@ -1,7 +1,6 @@
 """How a delimited file is laid out, from its first rows: the delimiter, the header, the columns, the decimal mark."""
 
 import csv
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -10,20 +9,20 @@ from itertools import compress, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from nearvote.contract import DatasetError
+from nearvote.contract import DatasetError, LimitError
 from nearvote.datasets.files import is_picture
-from nearvote.datasets.tables.columns import Column, Kind, is_label_header
+from nearvote.datasets.tables.table import Column, Kind
 
+MOST_COLUMNS = 1 << 18
 _MOST_LINES = 64
 _ENOUGH_CHARACTERS = 1 << 14
 
-_DIGITS = r"[-+\u2212]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_NUMBER = re.compile(_DIGITS.replace(r"\.", "[.,]") + "|nan")
-_VECTOR = re.compile(rf"[\[(]\s*{_DIGITS}[\s,].*|(?:{_DIGITS}[\s,]+){{3}}.*\d", re.DOTALL)
+# Possessive throughout: a pattern that can cut digits in two ways takes for ever to refuse a long cell.
+_DIGITS = r"[-+\u2212]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+"
+_NUMBER = re.compile(_DIGITS.replace(r"\.", "[.,]") + r"|nan|-?\d{1,3}(?:[,.']\d{3})+[.,]\d++")
+_VECTOR = re.compile(rf"[\[(]++\s*+{_DIGITS}[\s,].*|(?:{_DIGITS}[\s,]++){{3}}.*\d", re.DOTALL)
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _DATA: tuple[Kind, ...] = ("number", "path", "vector")
-
-_log = logging.getLogger("nearvote")
 
 
 class Dialect(NamedTuple):
@@ -36,6 +35,7 @@ class Dialect(NamedTuple):
     width: int
     header: list[str] | None
     columns: list[Column]
+    notes: list[str]  # the lines that are neither header nor data
 
 
 class _Row(NamedTuple):
@@ -44,11 +44,11 @@ class _Row(NamedTuple):
     kinds: list[Kind]
 
 
-def sniff(path: Path, lines: Iterable[str]) -> Dialect:
+def sniff(path: Path, lines: Iterable[str], has_header: bool | None, if_in_doubt: bool | None) -> Dialect:
     """Find the first row of data, then the header above it. Titles, notes and blank rows are passed over."""
     sample = _sample(lines)
     delimiters = [mark for mark in "\t;|," if sum(mark in line for line in sample) > (len(sample) > 1)] or [" "]
-    delimiter, rows = max(((mark, _rows(sample, mark)) for mark in delimiters), key=lambda one: _score(one[1]))
+    delimiter, rows = max(((mark, _rows(path, sample, mark)) for mark in delimiters), key=lambda one: _score(one[1]))
     if not rows:
         raise DatasetError(f"{path} has 0 rows of data.")
     width = _width(rows)
@@ -56,26 +56,33 @@ def sniff(path: Path, lines: Iterable[str]) -> Dialect:
     if not any(kind in _DATA for kind in kinds) and "\n" in rows[-1].cells[-1]:
         raise DatasetError(f"On line {rows[-1].lines_before + 1} of {path}, a quote is never closed.")
     start = _first_data(rows, kinds)
-    header = _header(path, rows[: start + 1], kinds)
+    above = [row for row in rows[:start] if _is_full(row, kinds)]
+    header = next((row for row in above if _names_labels(row)), above[-1] if above else None)
+    if has_header is False and above:
+        start, header = rows.index(above[0]), None
+    elif has_header is not False and not any(map(_names_labels, above)):
+        first = rows[start]
+        if (has_header and not above) or _is_header(path, rows[start:], kinds, False if above else if_in_doubt):
+            header = first
     if header:
         start = rows.index(header) + 1
-        if start + 1 < len(rows) and _is_subheader(rows[start], kinds):
-            _log.warning("%s: taking line %d for a part of the header.", path.name, rows[start].lines_before + 1)
-            start += 1
+        start += start + 1 < len(rows) and _is_units(rows[start], kinds)
     if not (data := rows[start:]):
         raise DatasetError(f"{path} has 0 rows of data.")
     headers = [*header.cells, *[""] * width][:width] if header else [None] * width
-    columns = [Column(at, *column) for at, column in enumerate(zip(headers, kinds, strict=False))]
-    columns = [column for column in columns if column.header or column.kind != "other"]
-    fractional = not "".join(compress(data[0].cells, (kind == "number" for kind in kinds))).isdecimal()
+    full = [row for row in data if len(row.cells) == width]
+    kinds = _column_kinds(full) or kinds
+    samples = list(zip(*(row.cells for row in full), strict=True)) or [()] * width
+    columns = [Column(at, *column) for at, column in enumerate(zip(headers, kinds, samples, strict=True))]
     return Dialect(
         delimiter,
         _decimal(path, data, kinds),
-        fractional,
+        not "".join(compress(data[0].cells, (kind == "number" for kind in kinds))).isdecimal(),
         data[0].lines_before,
         width,
         header and header.cells,
-        columns,
+        [column for column in columns if column.header or column.kind != "other"],
+        [f"line {row.lines_before + 1}" for row in rows[:start] if row is not header],
     )
 
 
@@ -91,18 +98,21 @@ def _sample(lines: Iterable[str]) -> list[str]:
     return sample
 
 
-def _rows(sample: list[str], delimiter: str) -> list[_Row]:
-    kind = cache(_kind)
+def _rows(path: Path, sample: list[str], delimiter: str) -> list[_Row]:
+    kind = cache(kind_of)
     rows, before = [], 0
     reader = csv.reader(sample, delimiter=delimiter, skipinitialspace=True)
     for row in reader:
+        if len(row) > MOST_COLUMNS:
+            raise LimitError(f"Line {before + 1} of {path} has {len(row):,} cells. The limit is {MOST_COLUMNS:,}.")
         if any(cells := list(map(str.strip, row))):
             rows.append(_Row(before, cells, list(map(kind, cells))))
         before = reader.line_num
     return rows
 
 
-def _kind(cell: str) -> Kind:
+def kind_of(cell: str) -> Kind:
+    """What a cell holds, by its looks."""
     if not cell:
         return "other"
     if _NUMBER.fullmatch(cell):
@@ -114,7 +124,9 @@ def _width(rows: list[_Row]) -> int:
     """The width of the rows that hold most of the data."""
     weights: Counter[int] = Counter()
     for row in rows:
-        weights[len(row.cells)] += 1 + 2 * sum(map(row.kinds.count, _DATA)) if len(row.cells) > 1 else 0
+        weights[len(row.cells)] += (
+            1 + 2 * sum(map(row.kinds.count, _DATA)) if len(row.cells) > 1 or "path" in row.kinds else 0
+        )
     return max(weights, key=weights.__getitem__, default=0)
 
 
@@ -144,42 +156,57 @@ def _first_data(rows: list[_Row], kinds: list[Kind]) -> int:
     return next(at for at, row in enumerate(rows) if len(row.cells) == len(kinds))
 
 
-def _header(path: Path, rows: list[_Row], kinds: list[Kind]) -> _Row | None:
-    """Of the full rows up to the first of data: one that names the label, else the last before the data."""
-    *above, first = rows
-    above = [row for row in above if _is_full(row, kinds)]
-    for row in above:
-        if any(map(is_label_header, row.cells[:3] + row.cells[-3:])):
-            return row
-    if not any(kind in _DATA for kind in first.kinds) or (not above and _counts_up(path, first)):
-        return first
-    return above[-1] if above else None
+def _names_labels(row: _Row) -> bool:
+    return any(Column(0, cell, "text").says_label for cell in row.cells[:3] + row.cells[-3:] if len(cell) > 1)
+
+
+def _is_header(path: Path, rows: list[_Row], kinds: list[Kind], if_in_doubt: bool | None) -> bool:
+    """Whether the first row that fits the columns is their header all the same, as `label,400,410,420` is."""
+    first, *rest = rows
+    if not any(kind in _DATA for kind in first.kinds):
+        return True
+    words = [at for at, kind in enumerate(first.kinds) if kind == "text"]
+    if {"path", "vector"} & set(first.kinds) or any(
+        row.cells[at : at + 1] == [first.cells[at]] for at in words for row in rest
+    ):
+        return False
+    steps = _steps(first)
+    counts = set(steps) == {1} and first.cells[first.kinds.index("number")] in ("0", "1")  # as a data frame's does
+    if (words and _names_labels(first)) or (counts and (len(steps) >= 7 or not first.cells[0])):
+        return True
+    rises = [bool(own) and (min(own) > 0 or max(own) < 0) for own in map(_steps, rows[:8])]
+    fractions = ["." in "".join(row.cells) for row in rows[:8]]
+    stands_out = (
+        any(kinds[at : at + 1] == ["number"] for at in words)
+        or (len(rest) > 2 and all(fractions[1:]) and not fractions[0])
+        or (len(steps) > 3 and not any(rises[1:]))
+        or (len(steps) > 1 and len(set(steps)) == 1 and all(len(set(_steps(row))) > 1 for row in rest[:7]))
+    )
+    in_doubt = counts or (bool(rest) and rises[0] and stands_out)
+    if in_doubt and if_in_doubt is None:
+        raise DatasetError(
+            f"Line {first.lines_before + 1} of {path} ({', '.join(first.cells[:6])}) could be a header or data. "
+            "Say which with --header or --no-header."
+        )
+    return in_doubt and bool(if_in_doubt)
+
+
+def _steps(row: _Row) -> list[float]:
+    """The differences between a row's numbers. A header of wavelengths or positions runs one way."""
+    numbers = compress(row.cells, (kind == "number" for kind in row.kinds))
+    values = [float(cell) for cell in numbers if cell.removeprefix("-").replace(".", "", 1).isdecimal()]
+    return [round(after - before, 6) for before, after in pairwise(values)]
 
 
 def _is_full(row: _Row, kinds: list[Kind]) -> bool:
     """Whether a row fills the table's columns. One may be blank, as a data frame's index is in the header."""
-    return len(row.cells) - row.kinds.count("other") >= max(2, len(kinds) - kinds.count("other") - 1)
+    return len(row.cells) - row.kinds.count("other") >= max(min(2, len(kinds)), len(kinds) - kinds.count("other") - 1)
 
 
-def _is_subheader(row: _Row, kinds: list[Kind]) -> bool:
+def _is_units(row: _Row, kinds: list[Kind]) -> bool:
     """Whether a row has words wherever the others have numbers, as a row of units does."""
     over_numbers = {own for own, usual in zip(row.kinds, kinds, strict=False) if usual == "number"}
     return "text" in over_numbers and not set(row.kinds) & set(_DATA)
-
-
-def _counts_up(path: Path, row: _Row) -> bool:
-    """Whether a row is a header such as 0, 1, 2, as a data frame made from an array has."""
-    numbers = [cell for cell, kind in zip(row.cells, row.kinds, strict=True) if kind == "number"]
-    if len(numbers) < 2 or numbers[0] not in ("0", "1") or not all(map(str.isdecimal, numbers)):
-        return False
-    if any(int(after) != int(before) + 1 for before, after in pairwise(numbers)):
-        return False
-    if len(numbers) < 8 and row.cells[0] and not any(map(is_label_header, row.cells)):
-        raise DatasetError(
-            f"Line {row.lines_before + 1} of {path} ({', '.join(row.cells)}) could be a header or data. "
-            "Give the file a header with a column named label."
-        )
-    return True
 
 
 def _decimal(path: Path, rows: list[_Row], kinds: list[Kind]) -> str:
@@ -190,8 +217,9 @@ def _decimal(path: Path, rows: list[_Row], kinds: list[Kind]) -> str:
         for cell, own, usual in zip(row.cells, row.kinds, kinds, strict=False)
         if own == usual == "number" and "," in cell
     ]
-    if commas and all(_THOUSANDS.fullmatch(cell) for _, cell in commas):
-        row, cell = commas[0]
+    mixed = [(row, cell) for row, cell in commas if "." in cell]
+    if mixed or (commas and all(_THOUSANDS.fullmatch(cell) for _, cell in commas)):
+        row, cell = (mixed or commas)[0]
         raise DatasetError(
             f"On line {row.lines_before + 1} of {path}, the comma in {cell} could mark decimals or thousands. "
             "Save the numbers with a decimal point and without separators."

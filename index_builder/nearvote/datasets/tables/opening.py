@@ -1,101 +1,181 @@
-"""A table of any format -> a split."""
+"""A table of any format -> one split, or several where a column or the pictures' folders divide its rows."""
 
-import logging
-import re
-import unicodedata
+import posixpath
 from collections import Counter
-from collections.abc import Sequence
-from functools import partial
-from pathlib import Path
-from typing import Protocol, cast
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from nearvote.contract import Array, DatasetError
-from nearvote.datasets.arrays import take
-from nearvote.datasets.files import pictures_at
-from nearvote.datasets.source import Options, Split
-from nearvote.datasets.tables.columns import Column, assign_roles
-from nearvote.datasets.tables.paths import locate
+from nearvote.contract import Array, DatasetError, text_array
+from nearvote.datasets import labels as label_rules
+from nearvote.datasets.arrays import as_bytes_if_pixels, take
+from nearvote.datasets.files import file_names, is_picture, pictures_at, printable
+from nearvote.datasets.naming import name_and_split, split_called
+from nearvote.datasets.source import Opener, Options, Split, reading, some
+from nearvote.datasets.tables.columns import assign_roles, picture_column, selected
+from nearvote.datasets.tables.paths import Gallery
+from nearvote.datasets.tables.table import Cells, Column, Table
 
-_TOTALS = {"total", "totals", "sum", "grand total", "average", "mean"}
-_WHOLE_FLOAT = re.compile(r"\d+\.0+(e\+\d+)?")
-
-_log = logging.getLogger("nearvote")
-
-
-class Table(Protocol):
-    """A file of rows. Blank and ill-formed cells are errors of `read`, which names their place."""
-
-    path: Path
-    columns: list[Column]
-    is_text: bool  # whether the format has no types, so that a label may stand for an integer
-    threads: int
-
-    def read(self, cells: Sequence[Column], numbers: Sequence[Column]) -> tuple[list[Array], Array]:
-        """Each of `cells` as an (n,) array, and `numbers` as one array of n rows. A vector column comes alone."""
+_SPLIT_HEADERS = {"split", "datasplit", "partition", "istrain", "istraining", "istest", "isval", "isvalid"}
+_POSSIBLE_HEADERS = {"set", "dataset", "subset", "usage", "phase"}  # these may mean other things, so the values decide
 
 
-class PictureTable(Table, Protocol):
-    """A table that may have columns of the kind `encoded`."""
+class TableSplit:
+    """Opens all of a table's rows. The names of its pictures start below `top`, a folder of the gallery."""
 
-    def encoded(self, column: Column, labels: Array, names: Array | None) -> Split:
-        """The split whose pictures are in that column."""
+    def __init__(self, table: Table, gallery: Gallery, top: str = "") -> None:
+        self.table, self.gallery, self.top = table, gallery, top
 
+    @cached_property
+    def pictures(self) -> Column | None:
+        """The column that names pictures."""
+        with reading(self.table.path):
+            column = picture_column(self.table, self.table.options, self.gallery.holds)
+            if column and column.header and self.table.options.header is None and self.gallery.holds([column.header]):
+                # Where every cell is text, only the pictures can tell that the first row is no header.
+                self.table = type(self.table)(self.table.files, replace(self.table.options, header=False))
+                return picture_column(self.table, self.table.options, self.gallery.holds)
+            return column
 
-def open_table(table: Table, options: Options, split: Column | None) -> Split:
-    """Read the columns that matter. `split` is the one that marks each row's split."""
-    table.threads = options.threads
-    label, name, content, coordinates = assign_roles(
-        table.path, table.columns, options, lambda ends: table.read([], ends)[1], split
-    )
-    first = content[0]
-    listed = first.kind == "path"
-    numbers = [] if listed or first.kind == "encoded" else content
-    cells, values = table.read([label, *([name] if name else []), *([first] if listed else [])], numbers)
-    labels = cells[0]
-    if not len(labels):
-        raise DatasetError(f"{table.path} has 0 rows of data.")
-    if labels.dtype.kind == "U":
-        _check_labels(table.path, labels)
-    names = cells[1].astype(str) if name else None
-    if names is not None and options.name_column is None and len(set(names.tolist())) < len(names):
-        names = None  # the column was only a guess
-    if first.kind == "encoded":
-        return cast(PictureTable, table).encoded(first, labels, names)
-    if listed:
-        paths = locate(table.path, cells[-1].astype(str).tolist())
-        names = np.array(paths, object) if names is None else names
-        return Split(labels, partial(pictures_at, table.path.parent, paths), names, table.is_text)
-    return Split(labels, partial(take, _as_bytes_if_pixels(values)), names, table.is_text, coordinates)
+    @cached_property
+    def listed(self) -> list[str]:
+        """The pictures' paths from the gallery."""
+        if not (column := self.pictures):
+            return []
+        with reading(self.table.path):
+            cells = self._required(column, self.table.read([column])[0][0])
+            return self.gallery.locate(self.table.path, list(map(str, cells)))
 
+    @cached_property
+    def _marks(self) -> tuple[Column | None, list[str]]:
+        """The column of splits if there is one, and each row's split."""
+        for column in self.table.columns:
+            if not column.header or (column.kind != "text" and column.header[-1].isdecimal()):
+                continue
+            named = column.key in _POSSIBLE_HEADERS and any(name_and_split(cell)[1] for cell in column.sample)
+            if named or column.key in _SPLIT_HEADERS:
+                cells = list(map(str, self.table.read([column])[0][0]))
+                splits = {cell: name_and_split(cell)[1] or "" for cell in cells}
+                if all(splits.values()):
+                    return column, [splits[cell] for cell in cells]
+                raise DatasetError(
+                    f"In {self.table.path}, {column} seems to give each row's split, but holds "
+                    f"{min(splits, key=splits.__getitem__)!r:.40}. Write train, val or test there, or rename it."
+                )
+        if name_and_split(self.table.path.name)[1]:
+            return None, []
+        folders = [path.removeprefix(self.top).rpartition("/")[0] for path in self.listed]
+        splits = {folder: next(filter(None, map(split_called, folder.split("/"))), "") for folder in set(folders)}
+        return None, [splits[folder] for folder in folders] if all(splits.values()) else []
 
-def _check_labels(path: Path, labels: Array) -> None:
-    """Catch the slips that a spreadsheet invites, each of which would make a class of its own."""
-    counts = Counter(labels.tolist())
-    last = str(labels[-1])
-    if last.casefold().rstrip(":") in _TOTALS and counts[last] == 1:
-        raise DatasetError(f"The last row of {path} is labelled {last!r}, like a summary and not an image. Remove it.")
-    spellings: dict[str, str] = {}
-    for label in counts:
-        other = spellings.setdefault(
-            unicodedata.normalize("NFKC", label).casefold().rstrip(".") if len(label) > 2 else label, label
+    def parts(self) -> dict[str, Opener]:
+        """The splits that the table holds, if it holds several."""
+        with reading(self.table.path):
+            self.pictures  # noqa: B018 - settles the header
+            present = set(self._marks[1])
+        return {split: partial(self._part, split) for split in present} if len(present) > 1 else {}
+
+    def _part(self, split: str, options: Options) -> Split:
+        whole, rows = self(options), np.flatnonzero(np.array(self._marks[1]) == split)
+        return whole._replace(
+            labels=whole.labels[rows],
+            fetch=lambda wanted: whole.fetch(rows[wanted]),
+            names=None if whole.names is None else whole.names[rows],
+            attributes={name: values[rows] for name, values in whole.attributes.items()},
+            groups=None if whole.groups is None else whole.groups[rows],
         )
-        if other != label:
-            _log.warning("%s: %r and %r count as two classes.", path.name, other, label)
-            break
-    odd = [label for label in counts if not label.isdecimal()]
-    rare = sum(map(counts.__getitem__, odd)) < len(labels) / len(counts) / 2
-    if odd and (rare or all(map(_WHOLE_FLOAT.fullmatch, odd))):
-        _log.warning("%s: the labels count as text, not as numbers, because of %r.", path.name, odd[0])
+
+    def __call__(self, options: Options) -> Split:
+        pictures, table = self.pictures, self.table
+        with reading(table.path):
+            content, label, name, coordinates = assign_roles(table, options, pictures, self._marks[0])
+            kept, groups = selected(table, options, "attribute_columns"), selected(table, options, "group_column")
+            wanted = list(dict.fromkeys([*label, *([name] if name else []), *kept, *groups]))
+            found, values = table.read(wanted, [] if pictures or content[0].kind == "encoded" else content)
+            cells = dict(zip(wanted, found, strict=True))
+            labels = self._labels(label, cells, options)
+            names = list(map(str, cells[name])) if name else []
+            if name and "name_column" in options.selected:
+                self._required(name, names)
+            elif not all(names) or len(set(names)) < len(names):
+                names = []  # the column was only a guess
+            roles = {"label_column": label[: len(label) == 1], "attribute_columns": kept, "group_column": groups}
+            roles["image_column"] = [pictures] if pictures and pictures.header else []
+            roles |= {option: selected(table, options, option) for option in options.selected}
+            used = {*wanted, *content, self._marks[0]}
+            split = Split(
+                labels,
+                partial(take, as_bytes_if_pixels(values)),
+                np.array(names, object) if names else None,
+                table.is_text or len(label) != 1,
+                coordinates,
+                {column.header or str(column.position): label_rules.attribute(cells[column]) for column in kept},
+                label_rules.attribute(self._required(groups[0], cells[groups[0]])) if groups else None,
+                _choices(roles, options, bool(label)),
+                f"{some(label) or 'the folders in the paths'} of {table.path.name}",
+                [
+                    *table.notes,
+                    *(str(column) for column in table.columns if column not in used and column.header != ""),
+                ],
+            )
+            if content[0].kind == "encoded":
+                return table.encoded(content[0], split)
+            return self._with_pictures(split) if pictures else split
+
+    def _labels(self, columns: list[Column], cells: dict[Column, Cells], options: Options) -> Array:
+        if not columns:
+            folders = [path.removeprefix(self.top).split("/")[:-1] for path in printable(self.listed)]
+            folders = [folder[bool(folder and split_called(folder[0])) :] for folder in folders]
+            labels = [label_rules.of_folder(folder, options.label_from) for folder in folders]
+        elif len(columns) > 1:
+            hot = np.array([self._required(column, cells[column]) for column in columns], float)
+            if (wrong := np.flatnonzero(hot.sum(axis=0) != 1)).size:
+                raise DatasetError(
+                    f"{self.table.place(wrong[0])}, {hot[:, wrong[0]].sum():.0f} of {some(columns)} are set, but an "
+                    "image has one class. For one of them as yes or no, give it with --label-column."
+                )
+            labels = [str(columns[at].header) for at in hot.argmax(axis=0).tolist()]
+        else:
+            labels = cells[columns[0]]
+        if not self._required(columns[0] if columns else "the picture's folder", labels):
+            raise DatasetError(f"{self.table.path} has 0 rows of data.")
+        if not isinstance(labels[0], str):
+            return np.array(labels)
+        label_rules.check_typed(self.table.path, labels)
+        return text_array(labels)
+
+    def _required(self, column: object, cells: Cells) -> Cells:
+        if "" in cells:
+            raise DatasetError(f"{self.table.place(cells.index(''))}, {column} is empty.")
+        return cells
+
+    def _with_pictures(self, split: Split) -> Split:
+        listed, folder = set(self.listed), self.gallery.folder
+        if len(listed) < len(self.listed):
+            path, count = Counter(self.listed).most_common(1)[0]
+            raise DatasetError(
+                f"{self.table.path} lists {path!r} {count:,} times. A picture has one label here: "
+                "a table of boxes or of tags is not for classifying."
+            )
+        folders = sorted(one for one in {path.rpartition("/")[0] for path in listed} if (folder / one).is_dir())
+        near = [posixpath.join(one, name) for one in folders for name in file_names(folder / one)]
+        for path in listed.difference(near):
+            if (folder / path).exists() and not (folder / path).is_file():
+                raise DatasetError(f"{self.table.path} lists {path!r}, which is not a regular file.")
+        unlisted = [repr(path) for path in near if path not in listed and is_picture(path)]
+        names = printable([path.removeprefix(self.top) for path in self.listed])
+        return split._replace(
+            fetch=partial(pictures_at, folder, self.listed),
+            names=np.array(names, object) if split.names is None else split.names,
+            unused=[*split.unused, *[f"pictures that it does not list ({some(unlisted, 3)})"] * bool(unlisted)],
+        )
 
 
-def _as_bytes_if_pixels(values: Array) -> Array:
-    """Whole numbers from 0 to 255 are the same images as in any other format, whatever type a table gave them."""
-    if values.dtype != np.uint8 and values.size and _are_bytes(values[:1]) and _are_bytes(values):
-        return values.astype(np.uint8)
-    return values
-
-
-def _are_bytes(values: Array) -> bool:
-    return bool(values.min() >= 0 and values.max() <= 255 and (values == values.astype(np.uint8)).all())
+def _choices(roles: dict[str, list[Column]], options: Options, has_labels: bool) -> dict[str, Any]:
+    choices: dict[str, Any] = {"header": options.header, "label_from": None if has_labels else options.label_from}
+    for option, columns in roles.items():
+        selectors = [column.header or column.position for column in columns]
+        choices[option] = selectors[0] if len(selectors) == 1 and option != "attribute_columns" else selectors
+    return {option: value for option, value in choices.items() if value not in (None, [])}

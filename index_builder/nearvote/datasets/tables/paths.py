@@ -2,61 +2,98 @@
 
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 from nearvote.contract import DatasetError
-from nearvote.datasets.files import entries, is_picture
-from nearvote.datasets.naming import name_and_split
+from nearvote.datasets.files import Tree, paths
+from nearvote.datasets.naming import name_and_split, split_of
 
 _PROBES = 8
-_SUFFIXES = (".jpg", ".png", ".jpeg", ".JPEG", ".JPG", ".webp", ".tif", ".tiff", ".bmp", ".gif")
+_DEPTH = 3  # enough for images/train/cat, and no crawl through a home folder
 
 
-def locate(table: Path, cells: Sequence[str]) -> list[str]:
-    """Each picture's path from the table's folder, or its absolute path if it lies elsewhere.
+class Gallery:
+    """The pictures below a folder. A cell names one by the end of its path, with or without the suffix."""
 
-    People list pictures from the table's folder, from a folder beside the table or from where their script ran,
-    and competitions list them without a suffix.
-    """
-    folder = table.parent
-    cells = [cell.replace("\\", "/") for cell in cells]
-    probes = cells[:: len(cells) // _PROBES + 1]
-    suffixes = ("",) if any(map(is_picture, probes)) else ("", *_SUFFIXES)
-    for bases in _bases(folder):
-        hits = {
-            (base, suffix): sum((folder / base / f"{cell}{suffix}").is_file() for cell in probes)
-            for base in bases
-            for suffix in suffixes
-        }
-        if most := max(hits.values(), default=0):
-            base, suffix = _likeliest(table, [place for place, count in hits.items() if count == most])
-            inside = f"{folder.resolve().as_posix()}/"
-            return [posixpath.normpath(posixpath.join(base, cell + suffix)).removeprefix(inside) for cell in cells]
-    raise DatasetError(
-        f"{table} has no pixels or vectors, and no picture {cells[0]!r} lies beside it or in the folders there."
-    )
+    def __init__(self, folder: Path, tree: Tree | None = None) -> None:
+        self.folder, self._tree = folder, tree
+        self._tails: dict[int, dict[str, list[tuple[str, str]]]] = {}
+
+    @cached_property
+    def _paths(self) -> list[str]:
+        return paths((self._tree or Tree(self.folder, _DEPTH)).pictures)
+
+    def holds(self, cells: Sequence[str]) -> bool:
+        """Whether most of these cells name pictures."""
+        return 2 * sum(bool(self._matches(_clean(cell), "")) for cell in cells) > len(cells)
+
+    def locate(self, table: Path, cells: Sequence[str]) -> list[str]:
+        """Each picture's path from this folder, or its absolute path if it lies elsewhere."""
+        home = f"{table.parent.relative_to(self.folder).as_posix()}/" if self.folder in table.parents[1:] else ""
+        cells = list(map(_clean, cells))
+        probes = cells[:: len(cells) // _PROBES + 1]
+        start = home
+        if not all((self.folder / home / cell).is_file() for cell in probes):
+            if chosen := self._search(table, home, set(cells)):
+                return [chosen.get(cell, home + cell) for cell in cells]
+            # People also list pictures from where their script ran.
+            starts = (home, self.folder.resolve().parent.as_posix(), Path.cwd().as_posix())
+            found = [start for start in starts if any(os.path.isfile(self.folder / start / cell) for cell in probes)]  # noqa: PTH113
+            if not found:
+                raise DatasetError(
+                    f"{table} lists pictures, but no picture {cells[0]!r} lies in {self.folder} or the folders there. "
+                    "Give the folder that its paths start from with --root."
+                )
+            start = found[0]
+        inside = f"{self.folder.resolve().as_posix()}/"
+        return [
+            posixpath.normpath(cell if cell[0] == "/" else posixpath.join(start, cell)).removeprefix(inside)
+            for cell in cells
+        ]
+
+    def _search(self, table: Path, home: str, cells: set[str]) -> dict[str, str]:
+        """A folder that holds them all outranks several. Of train/1.png and test/1.png, train.csv means the first."""
+        split = name_and_split(table.name)[1] or split_of(home.split("/"))
+        found = {cell: matches for cell in cells if (matches := self._matches(cell, home))}
+        counts = Counter(start for matches in found.values() for start in dict(matches))
+        splits = {start: split_of(start.split("/")) for start in counts}
+        starts = [
+            start for start in counts if not split or split not in splits.values() or splits[start] in (None, split)
+        ]
+        whole = [start for start in starts if counts[start] == len(found)]
+        own = [start for start in whole if splits[start] == (split or "train")]
+        allowed = {home} if home in whole else set(own or whole or starts)
+        chosen: dict[str, str] = {}
+        for cell, matches in sorted(found.items()):
+            if len(places := [path for start, path in matches if start in allowed]) > 1:
+                raise DatasetError(
+                    f"In {table}, {cell!r} could be {places[0]} or {places[1]}. Give the pictures' folder with --root."
+                )
+            chosen |= dict.fromkeys([cell], places[0]) if places else {}
+        return chosen
+
+    def _matches(self, cell: str, home: str) -> list[tuple[str, str]]:
+        """The pictures that a cell could name, each with the folder that the cell would start from."""
+        parts = [part for part in cell.split("/") if part not in ("", ".")][-32:]
+        for dropped in range(len(parts)):  # a path from another machine starts with folders that are not here
+            matches = self._ending(len(parts) - dropped).get("/".join(parts[dropped:]), [])
+            if matches := [match for match in matches if match[0] in ("", home)] if dropped else matches:
+                return matches
+        return []
+
+    def _ending(self, length: int) -> dict[str, list[tuple[str, str]]]:
+        if length not in self._tails:
+            tails = self._tails[length] = defaultdict(list)
+            for path in self._paths:
+                if len(parts := path.rsplit("/", length)) >= length:
+                    tail = "/".join(parts[-length:])
+                    for spelling in (tail, tail.rpartition(".")[0]):
+                        tails[spelling].append((path[: -len(tail)], path))
+        return self._tails[length]
 
 
-def _bases(folder: Path) -> Iterator[list[str]]:
-    """Where paths may start, as seen from `folder`, the likeliest first."""
-    yield [""]
-    level = entries(folder)[1]
-    yield level
-    yield [folder.resolve().parent.as_posix()]
-    yield [Path.cwd().as_posix()]
-    yield [
-        f"{name}/{inner}" for name in level if os.access(folder / name, os.R_OK) for inner in entries(folder / name)[1]
-    ]
-
-
-def _likeliest(table: Path, places: list[tuple[str, str]]) -> tuple[str, str]:
-    """Where train/1.png and test/1.png both exist, train.csv means the first."""
-    split = name_and_split(table.name)[1]
-    own = [place for place in places if split and name_and_split(place[0])[1] == split] or places
-    if len({base for base, _ in own}) > 1:
-        raise DatasetError(
-            f"The pictures that {table} lists could be those in {own[0][0]} or in {own[-1][0]}. "
-            "Put the folder into its paths."
-        )
-    return own[0]
+def _clean(cell: str) -> str:
+    return cell.replace("\\", "/").replace("/?d=", "/")  # the latter is how Label Studio lists local files
