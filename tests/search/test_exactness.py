@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from nearvote.datasets import load
+from nearvote.search import References, Scan, Space
 from tests import oracle
 from tests.search import scenes
 from tests.search.judging import (
@@ -101,6 +102,19 @@ def test_slack_keeps_neighbours_that_the_codes_cannot_tell_apart(metric, scene):
     for k in (1, 4):
         assert_same(sieve.search(references, k), scan.search(references, k))
     assert not sieve.search(references[references.any(axis=1)], 1).distances.any()
+
+
+@every_metric
+@pytest.mark.parametrize("normalize", ["none", "center"])
+@pytest.mark.parametrize("scene", scenes.FLOATS, ids=lambda scene: scene.__name__)
+def test_screening_in_float32_loses_no_neighbour(metric, normalize, scene):
+    references, queries, strangers = make_case(scene, 900, 77)
+    references, queries = (np.clip(part, -9e14, 9e14).astype(np.float32) for part in (references, queries))
+    scan = Scan(space := Space.fit(references, metric, normalize), References.of(references, np.arange(900), space))
+    for asked in (queries, strangers, queries.astype(float) * 1e-162):
+        ranking = scan.search(asked, 900)  # nothing is ruled out before there is a k-th best
+        for k in (1, 10):
+            assert_same(scan.search(asked, k), ranking._make(part[:, :k] for part in ranking))
 
 
 @every_metric

@@ -59,7 +59,7 @@ def test_a_searcher_built_like_another_is_exact(kind, metric, first, normalize, 
 def test_what_a_sieve_learned_is_reused_until_it_is_outgrown(learned):
     references = make_case(scenes.images, 6000, 30).references
     first = build(references[:700], calibrate=False)
-    for count, reused in ((1, True), (1400, True), (6000, False)):
+    for count, reused in ((300, True), (1400, True), (6000, False)):
         other = build_searcher(references[-count:], first.space, like=first, calibrate=False)
         assert np.array_equal(other.export().arrays[learned], first.export().arrays[learned]) == reused
 

@@ -13,7 +13,6 @@ from nearvote.search.results import Found
 from nearvote.search.space import Space
 
 _FEW = 64  # queries, whose time goes on reading the references. As bytes they are a quarter of FAISS's floats.
-_SPARSE = 16  # references for each allowed one, from which measuring those beats asking a selector about them all
 
 
 class Flat(FaissSearcher):
@@ -35,7 +34,7 @@ class Flat(FaissSearcher):
     def _nearest(self, request: Request) -> Found:
         queries, allowed = request.values, request.allowed
         in_integers = queries.dtype == np.uint8 and self.references.in_integers(self.space)
-        if len(queries) <= _FEW and (in_integers or (allowed is not None and allowed.count * _SPARSE <= len(self))):
+        if len(queries) <= _FEW and (in_integers or (allowed is not None and allowed.is_sparse)):
             return self._scan(request)
         return self._decide(request)
 

@@ -8,6 +8,7 @@ import numpy as np
 from nearvote.contract import Array
 from nearvote.search.kernels import read_only
 
+SPARSE = 8  # rows for each allowed one. From there on a search is exact, since few are left to measure.
 _WORD = 64  # bits that kernels read at a time
 
 
@@ -38,6 +39,11 @@ class Mask:
         self.bits = read_only(bits)  # the lowest bit first, in whole words
         self.size, self.count = len(allowed), int(np.count_nonzero(allowed))
         self._derived: tuple[object, Any] | None = None
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it allows at most one row in SPARSE."""
+        return self.count * SPARSE <= self.size
 
     @property
     def array(self) -> Array:

@@ -39,7 +39,7 @@ class Request(NamedTuple):
     projected: dict[bytes, tuple[Array, Array]] | None = None  # see `Queries`
     skip_copies: bool = False  # leave out the references that equal the query
 
-    def part(self, chosen: Array) -> "Request":
+    def part(self, chosen: Array | slice) -> "Request":
         """The same for some of the queries."""
         best = self.best and Found(self.best.ids[chosen], self.best.distances[chosen])
         return self._replace(values=self.values[chosen], best=best, projected=None)

@@ -61,7 +61,10 @@ def faiss_search(index: Any, points: Array, k: int, threads: int, parameters: An
         with _openmp_threads(1):
             index.search(points[part], k, params=parameters, D=scores[part], I=labels[part])
 
-    run_parts(work, len(points), max(1, -(-len(points) // threads)), threads)
+    if threads == 1:
+        work(slice(None))
+    else:
+        run_parts(work, len(points), max(1, -(-len(points) // threads)), threads)
     return scores, labels
 
 
@@ -147,28 +150,19 @@ class FaissSearcher(Searcher):
                 advance(len(values[part]))
         return cls(space, references, index)
 
-    def _decide(self, request: Request) -> Found:
+    def _decide(self, request: Request, widened: int = 1) -> Found:
         """The true k nearest of the references that FAISS compares. Where it compares fewer than k, of them all."""
-        k, count = request.k, len(self) if request.allowed is None else request.allowed.count
-        width = k + k // 4 + 8
-        if width >= count:
+        count, queries = len(self) if request.allowed is None else request.allowed.count, len(request.values)
+        width = (request.k + request.k // 4 + 8) * widened
+        if width * min(widened, _WIDENING) >= count or not queries:  # measuring every reference is the cheaper way
             return self._scan(request)
-        nearest = Found(np.empty((len(request.values), k), np.int64), np.empty((len(request.values), k)))
-        pending = np.arange(len(request.values))
-        while len(pending):
-            doubtful = []
-            for part in chunks(len(pending), max(width, self.space.width // _WIDENING), _BATCH_VALUES):
-                chosen = pending[part]
-                found, proven = self._rerank(
-                    request if len(chosen) == len(request.values) else request.part(chosen), width
-                )
-                nearest.ids[chosen], nearest.distances[chosen] = found
-                doubtful.append(chosen[~proven])
-            pending = np.concatenate(doubtful)
-            width *= _WIDENING
-            if len(pending) and width * _WIDENING > count:  # measuring every reference is now the cheaper way
-                nearest.ids[pending], nearest.distances[pending] = self._scan(request.part(pending))
-                break
+        parts = list(chunks(queries, max(width, self.space.width // _WIDENING), _BATCH_VALUES))
+        if len(parts) > 1:
+            answers = (self._decide(request.part(part), widened) for part in parts)
+            return Found(*map(np.concatenate, zip(*answers, strict=True)))
+        nearest, proven = self._rerank(request, width)
+        if not proven.all():
+            nearest.ids[~proven], nearest.distances[~proven] = self._decide(request.part(~proven), widened * _WIDENING)
         return nearest
 
     def _rerank(self, request: Request, width: int) -> tuple[Found, Array]:
@@ -176,7 +170,7 @@ class FaissSearcher(Searcher):
         points = faiss_points(self.space, request.values)
         # A lone query is slower on two threads than on one.
         scores, shortlists = self._shortlist(request, points, width, min(request.threads, len(points)))
-        nearest = request.run(rerank, (self.space.formula, self._raw, self.ids), (raw(request.values), shortlists))
+        nearest = request.run(rerank, (self.space.formula, self._raw, self._id_of), (raw(request.values), shortlists))
         # Where FAISS ran out of references, the last score is the largest float32, which passes any usable ceiling.
         return nearest, scores[:, -1] > self._ceiling(points, nearest.distances[:, -1])
 

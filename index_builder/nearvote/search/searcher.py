@@ -19,6 +19,7 @@ from nearvote.search.results import Found, Stored
 from nearvote.search.space import Space
 
 EVERY_ROW = read_only(np.empty(0, np.uint8))  # what kernels take in place of a mask's bits
+IDS_ARE_ROWS = read_only(np.empty(0, np.int64))  # and of ids, which saves looking them up
 OUTGROWN = 4  # times the references that it was trained on, a searcher would have twice the cells
 
 
@@ -37,7 +38,8 @@ class Searcher(ABC):
 
     def __init__(self, space: Space, references: References) -> None:
         self.space, self.references = space, references
-        self.ids, self._raw = read_only(references.ids), raw(references.values)
+        self.ids, self._raw = references.ids, raw(references.values)
+        self._id_of = read_only(self.ids) if len(self.ids) and self.ids[-1] != len(self.ids) - 1 else IDS_ARE_ROWS
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -73,6 +75,8 @@ class Searcher(ABC):
         ladder = None if nprobe is None else self._probing(nprobe)
         if ladder is None and recall < 1 and self._ladder:
             ladder = self._ladder(k, recall)
+        if allowed is not None and allowed.is_sparse:
+            ladder = None
         return self._nearest(Request(values, k, threads, ladder, allowed, best, projected))
 
     def vectors(self, ids: Array) -> Array:
@@ -129,7 +133,7 @@ class Searcher(ABC):
         return None
 
     def _scan(self, request: Request) -> Found:
-        return scan_all(self.space, self._raw, self.ids, request)
+        return scan_all(self.space, self._raw, self._id_of, request)
 
     def _exactly(self, request: Request) -> Found:
         """The quickest way through a large exact batch."""

@@ -1,6 +1,7 @@
 """The space that vectors are compared in: a metric, a fitted normalisation, and the form that values are kept in."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from nearvote.contract import Array, InvalidInputError, Metric, Normalize
 from nearvote.features.normalization import Normalization, fit_normalization
 from nearvote.search.kernels import distance, read_only
-from nearvote.search.kernels.pixels import undivide
+from nearvote.search.kernels.pixels import undivide, within
 from nearvote.search.results import Stored
 
 MAX_VALUE = 1e15  # squares of differences still fit FAISS's float32
@@ -107,14 +108,19 @@ def _checked(vectors: Array, first_row: int) -> Array:
     """The vectors as read-only uint8, float32 or float64, if every value is a number within the limit."""
     if vectors.dtype == np.uint8:
         return read_only(np.ascontiguousarray(vectors))
-    vectors = np.ascontiguousarray(vectors, np.float32 if np.can_cast(vectors.dtype, np.float32) else np.float64)
-    if vectors.size and not -MAX_VALUE <= vectors.min() <= vectors.max() <= MAX_VALUE:
-        row, column = np.argwhere(~(np.abs(vectors) <= MAX_VALUE))[0]
+    vectors = read_only(np.ascontiguousarray(vectors, _float_for(vectors.dtype)))
+    if not within(vectors, MAX_VALUE):
+        row, column = np.argwhere(~(np.abs(vectors, dtype=np.float64) <= MAX_VALUE))[0]
         value = "NaN" if np.isnan(vectors[row, column]) else f"{vectors[row, column]:g}"
         raise InvalidInputError.at(
             first_row + row, f"Values must be finite and within ±{MAX_VALUE:g}, but {{rows}} holds {value}."
         )
-    return read_only(vectors)
+    return vectors
+
+
+@lru_cache(32)
+def _float_for(dtype: np.dtype[np.generic]) -> type:
+    return np.float32 if np.can_cast(dtype, np.float32) else np.float64
 
 
 def _as_bytes(vectors: Array, divisor: float) -> Array | None:

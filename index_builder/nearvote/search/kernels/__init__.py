@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from nearvote.contract import Array
 
 _CACHE_LINE = 64
+_BYTE = np.dtype(np.uint8)
 
 
 def read_only(array: Array) -> Array:
@@ -23,7 +24,7 @@ def read_only(array: Array) -> Array:
 
 def raw(vectors: Array) -> Array:
     """C-ordered (n, d) vectors of uint8, float32 or float64, as read-only rows of bytes."""
-    view = vectors.view(np.uint8)
+    view = vectors.view(_BYTE)
     view.setflags(write=False)
     return view
 

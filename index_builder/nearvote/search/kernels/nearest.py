@@ -10,6 +10,7 @@ import numpy as np
 from nearvote.contract import Array
 from nearvote.runtime import simd
 from nearvote.runtime.jit import inlined, kernel, subroutine, whole
+from nearvote.search.kernels import screening
 from nearvote.search.kernels.distance import Formula, distance_sum, finished, greatest_sum, inverse_length
 
 MISSING = -1  # the id, at distance infinity, that fills a result with fewer than k neighbours
@@ -25,7 +26,7 @@ class Nearest(NamedTuple):
     distances: Array
     resume: bool  # whether they hold an earlier result, which the search goes on from
     skip_copies: bool  # whether references at distance 0 are left out
-    id_of: Array  # by row
+    id_of: Array  # by row; empty if the ids are the rows
 
 
 @subroutine
@@ -47,7 +48,7 @@ def offer(nearest: Nearest, query: int, row: int, exact: float) -> None:
     """Keep the reference if it comes before the k-th best."""
     kth_best = nearest.distances[query, 0]
     if exact <= kth_best and (exact > 0 or not nearest.skip_copies):
-        offered = nearest.id_of[row]
+        offered = nearest.id_of[row] if len(nearest.id_of) else row
         if _before(exact, offered, kth_best, nearest.ids[query, 0]):
             _replace_top(nearest.ids, nearest.distances, query, nearest.ids.shape[1], offered, exact)
 
@@ -105,17 +106,28 @@ def scan(
     """Measure every reference whose bit is set in `allowed`, or all if that is empty."""
     nearest, inverses = Nearest(ids, distances, resume, skip_copies, id_of), np.empty(_TILE)
     piece = min(_PIECE_BYTES // references.shape[1] + 1, RUN)
+    screened = screening.applies(formula, references, queries)
+    padded = formula.width + -formula.width % screening.STEP if screened else 0
+    room = np.zeros((1 + min(_TILE, len(queries)), padded), np.float32)
+    screen = screening.Screen(room[1:], room[0], screening.round_offset(formula, room[0]) if screened else 0.0)
     for first in range(0, len(queries), _TILE):
         last = min(first + _TILE, len(queries))
         for query in range(first, last):
             begin(nearest, query)
             inverses[query - first] = inverse_length(formula, queries, query)
+            if screened:
+                screening.hold(formula, screen, query - first, queries, query, inverses[query - first])
         for start in range(0, len(references), RUN):
             word = simd.load_one(allowed, start // 8, np.int64) if len(allowed) else first_bits(len(references) - start)
             while word:
                 chosen = word & first_bits(simd.lowest_bit(word) + piece)
                 for query in range(first, last):
-                    _offer_run(formula, references, start, chosen, queries, query, inverses[query - first], nearest)
+                    near, member = chosen, query - first
+                    if screened:
+                        limit = greatest_sum(formula, distances[query, 0])
+                        near = screening.passing(formula, screen, member, references, start, chosen, limit)
+                    if near:
+                        _offer_run(formula, references, start, near, queries, query, inverses[member], nearest)
                 word ^= chosen
         for query in range(first, last):
             finish(nearest, query)

@@ -1,4 +1,4 @@
-"""Recognising floats that are really 8-bit pixels."""
+"""Checking floats, and recognising those that are really 8-bit pixels."""
 
 import numpy as np
 
@@ -28,3 +28,13 @@ def undivide(vectors: Array, divisor: float, out: Array) -> bool:
         if not held:
             return False
     return True
+
+
+@kernel
+def within(vectors: Array, limit: float) -> bool:
+    """Whether every value is a number of at most that magnitude."""
+    outside = 0
+    for row in range(vectors.shape[0]):
+        for column in range(vectors.shape[1]):
+            outside += not abs(vectors[row, column]) <= limit
+    return outside == 0

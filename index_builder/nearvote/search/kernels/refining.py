@@ -95,7 +95,8 @@ def _measure(job: Job, query: int, rows: Array, scores: Array, count: int) -> No
     for place in range(-ahead, count):
         if place + ahead < count and not scores[place + ahead] > reaches[query] * effort:
             prefetch_row(job.references, rows[place + ahead], 0, size)
-            simd.prefetch(job.nearest.id_of, 8 * rows[place + ahead])
+            if len(job.nearest.id_of):
+                simd.prefetch(job.nearest.id_of, 8 * rows[place + ahead])
         if place >= 0 and not scores[place] > reaches[query] * effort:
             row = whole(rows[place])
             offer(

@@ -95,7 +95,7 @@ def traverse(
         rung = 0
         if top:
             bounds.locate(formula.metric, projection, tables, coordinates, slack, query, top > 0, quantised, centres)
-            rung = min(_rung(job, centres), top)
+            rung = min(_rung(job.allowed.rungs, centres), top)
         if rung == top:
             bounds.locate(formula.metric, projection, tables, coordinates, slack, query, rung < top, quantised, centres)
         for stage in range(len(efforts)):
@@ -117,15 +117,15 @@ def traverse(
 
 
 @subroutine
-def _rung(job: Job, distances: Array) -> int:
+def _rung(rungs: Array, distances: Array) -> int:
     """The higher rung of the two nearest cells."""
-    if not len(job.allowed.lanes):
+    if not len(rungs):
         return whole(0)
     first = bounds.least(distances)
     nearest, distances[first] = distances[first], np.inf
     second = bounds.least(distances)
     distances[first] = nearest
-    return whole(max(job.allowed.rungs[first], job.allowed.rungs[second]))
+    return whole(max(rungs[first], rungs[second]))
 
 
 @subroutine

@@ -8,7 +8,7 @@ import numpy as np
 
 from nearvote.contract import Array
 from nearvote.runtime import native_threads, run_parts, step
-from nearvote.search.calibration import DILUTIONS, Evidence, ladder
+from nearvote.search.calibration import Evidence, ladder
 from nearvote.search.kernels import aligned, raw, read_only
 from nearvote.search.kernels.bounds import Allowed, Tables
 from nearvote.search.kernels.bundle import Bundle, bundle
@@ -27,8 +27,7 @@ from nearvote.search.space import Space
 
 _COSINE_PAIRS, _COSINE_QUANTILE = 500, 0.99
 _STORED_AS = {"inverse_radius": "zoom", "residual_cosines": "likeness"}
-_SPARSE = float(DILUTIONS[-1])  # references for each allowed one
-_NOT_SHARED = np.empty((0, 0), np.float32), np.empty(0)
+_NO_COORDINATES, _NO_SLACK = np.empty((0, 0), np.float32), np.empty(0)
 # Allowed references, and values of them in floats, that are measured in the time that a traversal takes to start.
 _FEW_IN_INTEGERS, _FEW_VALUES = 384, 1 << 16
 _REPACKED_PER_QUERY, _REPACKING_QUERIES = 64, 32  # repacking's cost in references and at least, against a query's gain
@@ -47,7 +46,7 @@ class Sieve(Searcher):
     def __init__(self, space: Space, references: References, projection: Projection, tables: Tables) -> None:
         super().__init__(space, references)
         self._projection, self._tables = projection, tables
-        self._exact = _topped(np.empty((0, len(tables.starts))))
+        self._exact, self._width = _topped(np.empty((0, len(tables.starts)))), int(tables.starts[-1])
 
     @cached_property
     def _bundle(self) -> Bundle:
@@ -83,8 +82,10 @@ class Sieve(Searcher):
         if packing.cells_for(len(references.ids) // OUTGROWN) > len(self._tables.cells):
             return self.build(self.space, references, threads)
         encoded = packing.encode_all(self.space, self._projection, self._tables, references.values, threads)
-        tables = packing.pack(self.space.formula.metric, self._tables, encoded)
-        return type(self)(self.space, references, self._projection, tables)
+        metric, tables = self.space.formula.metric, self._tables
+        if len(references.ids) * OUTGROWN <= len(self):
+            tables, encoded = packing.coarsened(metric, tables, encoded)
+        return type(self)(self.space, references, self._projection, packing.pack(metric, tables, encoded))
 
     def _nearest(self, request: Request) -> Found:
         values, _, _, efforts, allowed, _, projected, _ = request
@@ -93,17 +94,14 @@ class Sieve(Searcher):
         elif self._are_few(allowed.count, values):
             return self._scan(request)
         else:
-            sieve, sparse = self._masked(allowed, len(values))
-            efforts = None if sparse else efforts
-        coordinates, known = _NOT_SHARED, False
-        if projected is not None:
-            known = self._digest in projected
-            shape = len(values), self._tables.starts[-1]
-            coordinates = projected[self._digest] if known else (np.zeros(shape, np.float32), np.empty(len(values)))
-        shared = sieve, self._exact if efforts is None else efforts, known
-        found = request.run(traverse, shared, (raw(values), *coordinates))
-        if projected is not None:
-            projected[self._digest] = coordinates
+            sieve = self._masked(allowed, len(values))
+        efforts = self._exact if efforts is None else efforts
+        if projected is None:
+            return request.run(traverse, (sieve, efforts, False), (raw(values), _NO_COORDINATES, _NO_SLACK))
+        known = projected.get(self._digest)
+        coordinates, slack = known or (np.zeros((len(values), self._width), np.float32), np.empty(len(values)))
+        found = request.run(traverse, (sieve, efforts, bool(known)), (raw(values), coordinates, slack))
+        projected[self._digest] = coordinates, slack
         return found
 
     def _are_few(self, count: int, queries: Array) -> bool:
@@ -111,30 +109,30 @@ class Sieve(Searcher):
             return True
         return count <= _FEW_IN_INTEGERS and queries.dtype == np.uint8 and self.references.in_integers(self.space)
 
-    def _masked(self, mask: Mask, queries: int) -> tuple[Bundle, bool]:
-        """The bundle to search, and whether the mask is sparse.
+    def _masked(self, mask: Mask, queries: int) -> Bundle:
+        """The bundle to search.
 
         A sparse mask wastes most lanes of the blocks that are read. Once it has served enough queries to pay for it,
         its references are packed together. Its searches are exact, so that changes no answer.
         """
-        selection, sparse = mask.derived(self, self._selection), mask.count * _SPARSE <= mask.size
-        if sparse and selection.repacked is None:
+        selection = mask.derived(self, self._selection)
+        if mask.is_sparse and selection.repacked is None:
             selection.served += queries
             if selection.served > _REPACKING_QUERIES + mask.count // _REPACKED_PER_QUERY:
                 rows = mask.rows
                 tables = packing.subset(self.space.formula.metric, self._tables, rows, self._places[rows])
                 selection.repacked = self._bundled(tables, everything(tables))
         if selection.repacked is not None:
-            return selection.repacked, sparse
+            return selection.repacked
         if selection.bundle is None:
             selection.bundle = self._bundled(self._tables, selection.allowed())
-        return selection.bundle, sparse
+        return selection.bundle
 
     def _selection(self, mask: Mask) -> Selection:
         return Selection.of(mask, self._tables, self._places)
 
     def _bundled(self, tables: Tables, allowed: Allowed) -> Bundle:
-        made: Bundle = bundle(self.space.formula, self._projection, tables, allowed, self._raw, self.ids)
+        made: Bundle = bundle(self.space.formula, self._projection, tables, allowed, self._raw, self._id_of)
         return made
 
     @staticmethod

@@ -23,7 +23,7 @@ _TRAINING_PER_CELL, _ITERATIONS = 32, 10
 _STRAY_SHARE = 0.0005  # of the sample, left outside the grid at each end, so that a stray value can't coarsen it
 _STEP_RANGE = 64  # an L2 level's coarsest step against its finest; more would cost a query's weights their precision
 _BOX_COMPONENTS = 16  # later ones vary as much within a cell as between cells
-_SUBSET_CELL = 4 * BLOCK  # references in a subset's usual cell
+_COARSE_CELL = 8 * BLOCK  # references in a usual cell after joining
 _PART = 512  # references that a thread encodes at a time
 
 
@@ -110,17 +110,23 @@ def pack(metric: int, tables: Tables, encoded: Encoded) -> Tables:
 
 
 def subset(metric: int, tables: Tables, rows: Array, places: Array) -> Tables:
-    """Tables whose first level holds only these rows, found at `places`, in few enough cells to fill their blocks."""
-    positions, old_cells = places.T
-    kept = np.unique(np.sort(old_cells)[::_SUBSET_CELL])
-    centres = _gathered(metric, tables.centres, np.arange(len(tables.cells)))
-    points = (centres[:, :-TRAILER] - np.float32(MIDDLE)) * tables.grid[STEP, : tables.first_width]
-    joins = np.argmin(np.square(points[kept]).sum(axis=1) - 2 * points @ points[kept].T, axis=1)
-    coarse = tables._replace(cells=tables.cells[kept], centres=_centre_blocks(metric, centres[kept]))
+    """Tables whose first level holds only these rows, which are found at `places`."""
+    positions, cells = places.T
     packed = pack(
-        metric, coarse, Encoded(_gathered(metric, tables.blocks, positions), tables.records, joins[old_cells])
+        metric, *coarsened(metric, tables, Encoded(_gathered(metric, tables.blocks, positions), tables.records, cells))
     )
     return packed._replace(rows=read_only(rows.astype(np.int32)[packed.rows]))
+
+
+def coarsened(metric: int, tables: Tables, encoded: Encoded) -> tuple[Tables, Encoded]:
+    """Join cells that hold few of these references, since a visit to a cell costs as much as reading several blocks."""
+    kept = np.unique(np.sort(encoded.cells)[::_COARSE_CELL])
+    centres = _gathered(metric, tables.centres, np.arange(len(tables.cells)))
+    points = (centres[:, :-TRAILER] - np.float32(MIDDLE)) * tables.grid[STEP, : tables.first_width].astype(np.float32)
+    # einsum wakes no BLAS threads, which would spin beside the searches that follow.
+    joins = np.argmin(np.square(points[kept]).sum(axis=1) - 2 * np.einsum("ik,jk", points, points[kept]), axis=1)
+    coarse = tables._replace(cells=tables.cells[kept], centres=_centre_blocks(metric, centres[kept]))
+    return coarse, encoded._replace(cells=joins[encoded.cells])
 
 
 def places(tables: Tables) -> Array:

@@ -12,7 +12,7 @@ from nearvote.search.kernels.bounds import TRAILER
 from nearvote.search.kernels.projection import LEAST_SLACK, Projection, project
 from nearvote.search.references import References
 from nearvote.search.request import Request
-from nearvote.search.searcher import scan_all
+from nearvote.search.searcher import IDS_ARE_ROWS, scan_all
 from nearvote.search.sieve import levels
 from nearvote.search.sieve.components import Components
 from nearvote.search.sieve.groups import Groups
@@ -115,7 +115,7 @@ def _surviving_shares(
     probes = min(_PROBES, len(sample))
     rank = min(-(-USUAL_K * len(sample) // count), len(sample))
     request = Request(sample[:probes], rank, threads, skip_copies=True)
-    kth = scan_all(space, raw(sample), read_only(np.arange(len(sample))), request).distances[:, -1:]
+    kth = scan_all(space, raw(sample), IDS_ARE_ROWS, request).distances[:, -1:]
     reach = space.spans(kth) * projection.inverse_radius * _LOOSENESS
     starts = levels.starts(widths)
     coordinates, _ = coordinates_of(space, projection, starts[-1], sample)
