@@ -58,6 +58,8 @@ def test_tables_with_two(tmp_path, header, columns, message, options):
         ("id_code,diagnosis\na1,0\nb2,1\nc3,0\n", "--image-column"),
         ("a1,0\nb2,1\nc3,0\n", "--label-column"),
         ("image_id,age,label\na1,30,x\nb2,40,y\n", "seems to name pictures"),
+        ("label,serial,a,b\n" + "".join(f"x,{at * 7},.5,1.5\n" for at in range(5)), "number the rows"),
+        ("text,a,b\n" + "".join(f"photo {at},.5,1.5\n" for at in range(5)), "--label-column"),
         ("sex,height,grade\n0,1.5,3\n1,1.6,4\n0,1.7,4\n1,1.8,3\n", "--label-column"),
         ('label,a,mass\nx,0.5,"1,066.1"\n', "thousands"),
         ('label,embedding\nx,"[0.5 0.25 ... 0.5]"\n', "lacks values"),

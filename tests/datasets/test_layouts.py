@@ -126,14 +126,45 @@ def test_a_label_file_that_labels_nothing_is_named(tmp_path, folder, name):
     assert set(load(tmp_path, label_from="top").labels) == {folder}
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("labels.txt", "owl\nfox\n"),
+        ("train.csv", "id,kind\n1,owl\n2,fox\n"),
+        ("export.xml", '<image name="p1.png"><tag name="owl"/></image>'),
+        ("labels.npy", "?"),
+    ],
+)
+def test_a_label_file_that_is_not_understood_is_not_passed_over(tmp_path, name, content):
+    write_pictures(tmp_path, "part1/p1.png", "part2/p2.png")
+    write(tmp_path / name, content)
+    with pytest.raises(DatasetError, match=name):
+        load(tmp_path)
+
+
+def test_notes_and_lists_of_classes_are_no_label_files(tmp_path):
+    images = write_pictures(tmp_path, "fox/0.png", "fox/1.png", "owl/0.png", "owl/1.png")
+    notes = {"labels.txt": "fox\nowl", "ids.csv": "id,name\n0,fox\n1,owl", "source.txt": "A zoo", "info.json": "{}"}
+    for name, content in notes.items():
+        write(tmp_path / name, content)
+    check(load(tmp_path), images, ["fox", "fox", "owl", "owl"])
+
+
+def test_splits_without_labels_are_not_classes(tmp_path):
+    write_pictures(tmp_path, "train/cat.0.jpg", "train/dog.0.jpg", "test1/1.jpg")
+    with pytest.raises(DatasetError, match="no labels"):
+        load(tmp_path)
+
+
 def test_a_competition(tmp_path, caplog):
     images = write_pictures(tmp_path, *rows("train_images/{}.png"), "test_images/0.png", "test_images/7.png")
     write(tmp_path / "train.csv", lines("id_code,diagnosis", *rows("{},{}", [0, 1, 2] * 2)))
     write(tmp_path / "test.csv", lines("id_code", 0, 7))
     write(tmp_path / "sample_submission.csv", lines("id_code,diagnosis", "0,0", "7,0"))
+    write(tmp_path / "label_map.json", '{"0": "none", "1": "mild", "2": "grave"}')
     check(load(tmp_path), images[:6], [0, 1, 2] * 2)
     assert splits(tmp_path) == splits(tmp_path / "train.csv") == ("train",)
-    assert "test_images/7.png" in caplog.text
+    assert "'test_images/'" in caplog.text
 
 
 def test_a_picture_that_is_missing_is_not_taken_from_another_split(tmp_path):
@@ -210,6 +241,8 @@ COCO = json.dumps({"images": [{"file_name": "p0.png"}], "annotations": [{"bbox":
         (["JPEGImages/p0.png", "SegmentationClass/p0.png"], {"Annotations/p0.xml": "<annotation/>"}),
         (["images/p0.png", "masks/p0.png"], {}),
         (["train_images/p0.png", "train_masks/p0.png"], {}),
+        (["original/p0.png", "ground_truth/p0.png"], {}),
+        (["p0.png"], {"metadata.jsonl": '{"file_name": "p0.png", "objects": {"bbox": [[1, 2, 3, 4]], "kind": [0]}}'}),
         (["train/p0.png"], {"train/_annotations.coco.json": COCO}),
         (
             ["train2017/p0.png", "val2017/p0.png"],

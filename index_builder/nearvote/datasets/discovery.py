@@ -1,8 +1,6 @@
 """From a path to the one reading that accounts for all of it. Where two would, or none does, the error names them."""
 
 import os
-import re
-from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -10,16 +8,16 @@ from typing import NoReturn
 from nearvote.contract import DatasetError, InvalidInputError, NotFoundError
 from nearvote.datasets import archives
 from nearvote.datasets.downloads import PUBLISHED, download
-from nearvote.datasets.files import Tree, file_names, is_picture, open_bytes, paths, prefix
-from nearvote.datasets.naming import SPLITS, name_and_split, split_called, words
+from nearvote.datasets.files import Tree, file_names, is_picture, outermost, paths, prefix
+from nearvote.datasets.inventory import Inventory
+from nearvote.datasets.naming import name_and_split, split_called
 from nearvote.datasets.readers import READERS, folders
 from nearvote.datasets.source import Listing, Opener, Options, Source, reading, some
-from nearvote.datasets.tables.formats import POSSIBLE, SURE, suffix, tables
+from nearvote.datasets.tables.formats import SURE, suffix, tables
 from nearvote.datasets.tables.opening import TableSplit
 from nearvote.datasets.tables.paths import Gallery
 
-_OPAQUE = (".xlsx", ".xls", ".ods", ".mat")  # these may hold labels, and can't be looked into
-_NO_LABELS = {"readme", "license", "licence", "submission"}  # a competition's sample submission has made-up ones
+_FEWEST_NUMBERS = 8  # beside class folders, a table with fewer describes the classes
 
 
 def discover(source: str | os.PathLike[str], options: Options) -> Source:
@@ -74,119 +72,89 @@ def _is_alike(one: TableSplit, other: TableSplit) -> bool:
 
 def _in_folder(tree: Tree, options: Options) -> Source:
     """Weigh the files of arrays, the tables and the class folders against each other."""
-    arrays, sheets, notes = _candidates(tree, options)
+    held = Inventory(tree, options)
     classes, count = folders.find(tree, options) or (None, 0)
     if classes and options.label_from and not options.selected:
-        return _accounted(tree, classes)
+        return _accounted(held, classes)
     if options.root or not tree.pictures:
-        sure = [one for one in sheets if suffix(one.path) in SURE]
-        data = arrays + [one for one in sure if _holds_data(one, 2)] or [one for one in sheets if _holds_data(one, 2)]
-        return _accounted(tree, _only(tree.root, data or sure))
-    rivals = [one for one in sheets if _lists_pictures(one, count > 1)]
-    lists = [one for one in map(_labelled, rivals) if one.splits]
-    data = arrays + [one for one in sheets if one not in rivals and _holds_data(one, 8 if classes else 2)]
-    opaque = [name for name in notes if name.lower().endswith(_OPAQUE)]
-    if count == 1 and (data or sheets or notes) and not _is_known(classes, options):
+        sure = [one for one in held.tables if suffix(_tables(one)[0].table.path) in SURE]
+        data = held.arrays + list(filter(_holds_data, sure)) or list(filter(_holds_data, held.tables))
+        return _accounted(held, _only(tree.root, data or sure))
+    if count == 1 and (held.files or held.sidecars or folders.masks(tree)) and not _is_known(classes, options):
         classes = None  # a lone folder beside other files is only where the pictures are kept
-    by_table = options.selected or (lists and "label_column" in options.remembered)
-    if classes and not (by_table and lists + data):
-        doubts = [*(one.path for one in data + rivals if one in data or not _agrees(one, classes, options)), *opaque]
-        if not doubts or ("label_from" in options.remembered and _is_known(classes, options)):
-            return _accounted(tree, classes)
-        if data and classes.path != tree.root:
-            return _only(tree.root, [*data, classes])
-        # Raised on opening, since `splits` is asked without the options that decide.
-        return classes._replace(splits=dict.fromkeys(classes.splits, partial(_contested, classes, doubts)))
-    if len(lists + data) != 1 and (len(notes) * 2 >= len(paths(tree.pictures)) > 0 or folders.masks(tree)):
-        sign = (notes or [prefix(folders.masks(tree)[0])])[-1]
+    lists = [one for one in held.tables if _lists_pictures(one, held, bool(classes))]
+    data = held.arrays + [one for one in held.tables if one not in lists and _holds_data(one, bool(classes))]
+    if not classes or (lists + data and options.selected) or (lists and "label_column" in options.remembered):
+        return _accounted(held, _by_file(held, lists, data))
+    if data and classes.path != tree.root:
+        return _only(tree.root, [*data, classes])
+    settled = {table.table.path for one in lists + data for table in _tables(one)}
+    rivals = [one.path for one in data] + [one.path for one in lists if not _agrees(one, classes, options)]
+    rivals += [file for file in held.label_files if file not in settled]
+    if not rivals or ("label_from" in options.remembered and _is_known(classes, options)):
+        return _accounted(held, classes)
+    # Raised on opening, since the splits are plain all the same.
+    return classes._replace(splits=dict.fromkeys(classes.splits, partial(_contested, classes, rivals)))
+
+
+def _by_file(held: Inventory, lists: list[Source], data: list[Source]) -> Source:
+    """The one file, or set of files by split, that labels the pictures or holds the images itself."""
+    root, lists = held.tree.root, [one for one in map(_labelled, lists) if one.splits]
+    if len(lists + data) != 1 and (signs := held.sidecars or list(map(prefix, folders.masks(held.tree)))):
         raise DatasetError(
-            f"{tree.root} has a file of annotations for each picture, such as {sign}. That is a layout for detection "
+            f"{root} has a file of annotations for each picture, such as {signs[0]}. That is a layout for detection "
             "or segmentation, as YOLO's and VOC's are, and not for classifying. Put the pictures in class folders."
         )
     if not lists + data:
-        raise DatasetError(_why_none(tree.root, True, [one.path.name for one in sheets] + notes))
-    listed = {path for one in lists for table in _tables(one) for path in table.listed}
-    chosen = _only(tree.root, lists + data)
-    unlisted = [path for path in paths(tree.pictures) if path not in listed]
-    return _accounted(tree, chosen._replace(left_out={f"not listed in {chosen.path.name}": unlisted}))
-
-
-def _candidates(tree: Tree, options: Options) -> tuple[list[Source], list[Source], list[str]]:
-    """The data sets of arrays, the tables, and the files that describe one picture each or can't be looked into."""
-    gallery = Gallery(options.root) if options.root else Gallery(tree.root, tree)
-    stems = {name.rpartition(".")[0] for names in tree.pictures.values() for name in names} if tree.others else set()
-    arrays, sheets, notes = [], [], []
-    for folder, listing in zip(tree.others, tree.listings(), strict=True):
-        arrays += [(listing.path, one) for find in READERS for one in find(listing)]
-        files = []
-        for file in listing.files:
-            if suffix(file) in _OPAQUE or (file.stem in stems and suffix(file) in (".txt", ".xml", ".json")):
-                notes.append(prefix(folder) + file.name)
-            elif suffix(file) in POSSIBLE and _NO_LABELS.isdisjoint(words(file.name)):
-                files.append(file)
-        top = prefix(folder[: next((at for at, name in enumerate(folder) if name_and_split(name)[1]), None)])
-        for found in tables(files, options):
-            splits: dict[str, Opener] = {split: TableSplit(table, gallery, top) for split, table in found.items()}
-            sheets.append((listing.path, Source(found[min(found, key=SPLITS.index)].path, splits)))
-    return _joined(tree.root, arrays), _joined(tree.root, sheets), notes
-
-
-def _joined(root: Path, found: list[tuple[Path, Source]]) -> list[Source]:
-    """Make one data set of `train/rows.csv` and `test/rows.csv`. One alone in a folder is named by that folder."""
-    groups: defaultdict[object, list[tuple[str | None, Source]]] = defaultdict(list)
-    crowds = [folder for folder, _ in found]
-    for folder, one in found:
-        names = [name_and_split(name) for name in folder.relative_to(root).parts]
-        split = next((split for _, split in reversed(names) if split), None) if len(one.splits) == 1 else None
-        alone = crowds.count(folder) == 1 if split or len(one.splits) > 1 else False
-        key = tuple(rest for rest, _ in names), None if alone else name_and_split(one.path.name)[0]
-        groups[key if split else id(one)].append(
-            (split, one._replace(path=folder) if alone and folder != root and not split else one)
-        )
-    sources = []
-    for group in groups.values():
-        splits = {split: min(one.splits.items())[1] for split, one in group if split}
-        sources += [Source(group[0][1].path, splits)] if len(splits) == len(group) else [one for _, one in group]
-    return sources
+        raise DatasetError(_why_none(root, True, [file.name for file in held.files]))
+    listed = {id(one): {path for table in _tables(one) for path in table.listed} for one in lists}
+    # A list of class names by number only seems to list 0.jpg and 1.jpg, which another table labels with the rest.
+    lists = [
+        one
+        for one in lists
+        if any(table.pictures and table.pictures.kind != "number" for table in _tables(one))
+        or not any(listed[id(one)] < other for other in listed.values())
+    ]
+    chosen = _only(root, lists + data)
+    read = listed.get(id(chosen), set())
+    unlisted = [path for path in paths(held.tree.pictures) if path not in read]
+    return chosen._replace(left_out={f"not listed in {chosen.path.name}": outermost(unlisted, read)})
 
 
 def _tables(source: Source) -> list[TableSplit]:
     return [opener for opener in source.splits.values() if isinstance(opener, TableSplit)]
 
 
-def _holds_data(source: Source, numbers: int) -> bool:
+def _holds_data(source: Source, beside_classes: bool = False) -> bool:
     """Whether a table could hold images. One that can't be read could, if its suffix is a table's."""
+    table = _tables(source)[0].table
     try:
-        kinds = [column.kind for column in _tables(source)[0].table.columns]
+        kinds = [column.kind for column in table.columns]
     except InvalidInputError:
-        return suffix(_tables(source)[0].table.path) in SURE and numbers < 8
-    return kinds.count("number") >= numbers or not {"path", "vector", "encoded"}.isdisjoint(kinds)
+        return suffix(table.path) in SURE and not beside_classes
+    fewest = _FEWEST_NUMBERS if beside_classes else 2
+    return kinds.count("number") >= fewest or not {"path", "vector", "encoded"}.isdisjoint(kinds)
 
 
-def _lists_pictures(source: Source, beside_classes: bool) -> bool:
-    """Whether a table names pictures. One that can't be read does if their suffixes show in it."""
+def _lists_pictures(source: Source, held: Inventory, beside_classes: bool) -> bool:
+    """Whether a table names pictures or, if it can't be read, seems to."""
     try:
         # Any table may count from 0, so beside class folders numbers are ids only if each has its one picture.
-        return any(
-            one.pictures and (not beside_classes or one.pictures.kind != "number" or one.listed)
-            for one in _tables(source)
-        )
+        named = [one for one in _tables(source) if one.pictures]
+        return any(not beside_classes or one.pictures.kind != "number" or one.listed for one in named if one.pictures)
     except InvalidInputError:
-        with open_bytes(_tables(source)[0].table.path) as file:
-            return any(
-                is_picture(end.decode()) for end in re.findall(rb"\.\w{3,4}\b", file.read(1 << 16).replace(b"\0", b""))
-            )
+        return _tables(source)[0].table.path in held.label_files
 
 
 def _labelled(source: Source) -> Source:
-    """Less the splits that only name their pictures, as a competition's test.csv does."""
+    """Less the splits that name their pictures without the labels, as a competition's test.csv does."""
     try:
-        widths = {split: len(one.table.columns) for split, one in zip(source.splits, _tables(source), strict=True)}
+        columns = {split: one.table.columns for split, one in zip(source.splits, _tables(source), strict=True)}
     except InvalidInputError:
         return source
-    return source._replace(
-        splits={s: one for s, one in source.splits.items() if 1 < widths[s] >= widths.get("train", 0)}
-    )
+    headed = {split: any(column.says_label for column in found) for split, found in columns.items()}
+    kept = [split for split, found in columns.items() if len(found) > 1 and headed[split] >= headed.get("train", False)]
+    return source._replace(splits={split: source.splits[split] for split in kept})
 
 
 def _agrees(table: Source, classes: Source, options: Options) -> bool:
@@ -215,14 +183,14 @@ def _is_known(classes: Source | None, options: Options) -> bool:
     return bool(classes and known and not known.isdisjoint(min(classes.splits.items())[1](options).labels.tolist()))
 
 
-def _contested(classes: Source, doubts: list[object], options: Options) -> NoReturn:
+def _contested(classes: Source, rivals: list[Path], options: Options) -> NoReturn:
     try:
         min(classes.splits.items())[1](options)
         how = "For the folders' names, pass --label-from top."
     except DatasetError as error:
         how = str(error)
     raise DatasetError(
-        f"The labels in {classes.path} could come from its folders or from {some(doubts)}. "
+        f"The labels in {classes.path} could come from its folders or from {some(rivals)}. "
         f"Pass the table or file that holds them, as CSV if it is a spreadsheet. {how}"
     )
 
@@ -237,16 +205,14 @@ def _only(path: Path, found: list[Source]) -> Source:
     return found[0]
 
 
-def _accounted(tree: Tree, source: Source) -> Source:
-    """The source, with the tables beside it that it does not use, and what the walk passed over."""
+def _accounted(held: Inventory, source: Source) -> Source:
+    """The source, with the tables and archives beside it that it does not use, and what the walk passed over."""
     read = {file for one in _tables(source) for file in one.table.files}
-    named = {name for names in source.left_out.values() for name in names}
-    others = [
-        name for name in paths(tree.others) if suffix(Path(name)) in (*POSSIBLE, *_OPAQUE) or archives.is_archive(name)
-    ]
-    unused = [name for name in others if tree.root / name not in read and name not in named]
+    found = [table.table.path for one in held.tables for table in _tables(one)]
+    found += [file for file in held.files if archives.is_archive(file.name)]
     return source._replace(
-        unused=unused, left_out={**source.left_out, "not a file, or read by another name": tree.passed}
+        unused=[file.relative_to(held.tree.root).as_posix() for file in found if file not in read],
+        left_out={**source.left_out, "not a file, or read by another name": held.tree.passed},
     )
 
 

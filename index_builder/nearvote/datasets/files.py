@@ -2,8 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from io import BufferedReader
+from itertools import accumulate
 from operator import attrgetter
 from pathlib import Path
 from typing import TypeAlias, cast
@@ -11,7 +12,7 @@ from typing import TypeAlias, cast
 from isal.igzip import IGzipFile
 
 from nearvote.contract import Array, NotFoundError
-from nearvote.datasets.source import Listing, reading
+from nearvote.datasets.source import reading
 from nearvote.images import SUFFIXES, Chunks
 
 Folder: TypeAlias = tuple[str, ...]
@@ -74,12 +75,6 @@ class Tree:
             if names:
                 found[folder] = names
 
-    def listings(self) -> Iterator[Listing]:
-        """What readers look at."""
-        for folder, names in self.others.items():
-            path = self.root.joinpath(*folder)
-            yield Listing(path, [path / name for name in names])
-
 
 def prefix(folder: Folder) -> str:
     """What the paths of a folder's files start with."""
@@ -89,6 +84,16 @@ def prefix(folder: Folder) -> str:
 def paths(files: Mapping[Folder, list[str]]) -> list[str]:
     """A tree's pictures or other files, as paths from its root."""
     return [start + name for folder, names in files.items() for start in [prefix(folder)] for name in names]
+
+
+def outermost(left: Iterable[str], read: Iterable[str]) -> list[str]:
+    """The paths that are left, each as its outermost folder that holds nothing that was read, if it has one."""
+
+    def starts(path: str) -> list[str]:
+        return list(accumulate(f"{part}/" for part in path.split("/")[:-1]))
+
+    used = {start for folder in {path[: path.rfind("/") + 1] for path in read} for start in starts(folder)}
+    return list(dict.fromkeys(next((start for start in starts(path) if start not in used), path) for path in left))
 
 
 def printable(names: list[str]) -> list[str]:

@@ -8,7 +8,7 @@ from typing import TypeAlias, get_args
 import numpy as np
 
 from nearvote.contract import DatasetError, text_array
-from nearvote.datasets.files import Folder, Tree, paths, pictures_at, prefix, printable
+from nearvote.datasets.files import Folder, Tree, outermost, paths, pictures_at, prefix, printable
 from nearvote.datasets.labels import of_folder
 from nearvote.datasets.naming import by_split, name_and_split, split_called, words
 from nearvote.datasets.source import LabelFrom, Opener, Options, Source, Split, some
@@ -18,15 +18,19 @@ _Classes: TypeAlias = dict[Folder, Folder]
 
 _IMAGES = {"images", "image", "imgs", "img", "jpegimages", "jpg", "jpeg", "png"}
 _MASKS = {"masks", "mask", "labels", "label", "annotations", "segmentation", "segmentations", "gt"}
+_GROUND_TRUTH = {"gt", "groundtruth", "gtfine", "gtcoarse"}
 
 
 def masks(tree: Tree) -> list[Folder]:
-    """The folders of pictures in `masks` or the like, beside `images`."""
+    """The folders of pictures in `ground_truth`, or in `masks` or the like beside `images`."""
     homes = {folder[:at] for folder in tree.pictures for at, name in enumerate(folder) if _is_no_class(name)}
     return [
         folder
         for folder in tree.pictures
-        if any(folder[:at] in homes and not _MASKS.isdisjoint(words(name)) for at, name in enumerate(folder))
+        if any(
+            "".join(parts) in _GROUND_TRUTH or (folder[:at] in homes and not _MASKS.isdisjoint(parts))
+            for at, parts in enumerate(map(words, folder))
+        )
     ]
 
 
@@ -40,7 +44,8 @@ def find(tree: Tree, options: Options) -> tuple[Source, int] | None:
         known = options.classes | {below[0] for below in parts.get("train", {}).values()}
         classes = {folder: below for folder, below in _unwrapped(classes, options, known).items() if below}
         names = {below[0] for below in classes.values()}
-        nameless = any(map(_is_no_class, names)) or (len(names) == 1 and name_and_split(min(names))[1] == split)
+        splits = {split_called(name.rstrip("0123456789")) for name in names}  # one may be a class, as beside `bus`
+        nameless = any(map(_is_no_class, names)) or splits == {split} or len(splits - {None}) > 1
         if classes and (not nameless or (options.label_from and split == "train")):
             parts[split] = classes
     read = {folder for classes in parts.values() for folder in classes}
@@ -51,14 +56,13 @@ def find(tree: Tree, options: Options) -> tuple[Source, int] | None:
     inside = {folder: names for folder, names in tree.others.items() if folder in read}
     left_out = {
         "in no class folder": loose,
-        "in no split, or without labels": _outermost(unread, {prefix(folder) for folder in read}),
+        "in no split, or without labels": outermost(unread, map(prefix, read)),
         "not named as a picture": paths(inside),
         "a link to a picture that is read anyway": [path for one in parts.values() for path in _repeats(tree, one)],
     }
     splits: dict[str, Opener] = {split: partial(_open, tree, top, classes) for split, classes in parts.items()}
-    return Source(tree.root.joinpath(*top), splits, left_out=left_out), len(
-        {b for c in parts.values() for b in c.values()}
-    )
+    count = len({below for classes in parts.values() for below in classes.values()})
+    return Source(tree.root.joinpath(*top), splits, left_out=left_out), count
 
 
 def _is_no_class(name: str) -> bool:
@@ -73,12 +77,8 @@ def _unwrapped(classes: _Classes, options: Options, known: frozenset[str]) -> _C
     while len(names := {below[0] for below in classes.values() if below}) == 1:
         (name,), inner = names, {below[1:2] for below in classes.values() if below}
         is_class = name in starts or (() in inner and (len(inner) < 3 or options.label_from == "top"))
-        if is_class or (
-            split_called(name)
-            and not all(
-                len(folder) > len(below) and name in folder[: -len(below)] for folder, below in classes.items() if below
-            )
-        ):
+        folder, below = next(item for item in classes.items() if item[1])
+        if is_class or (split_called(name) and name not in folder[: -len(below)]):  # train/train wraps itself
             break
         classes = {folder: below[1:] for folder, below in classes.items()}
     return classes
@@ -105,19 +105,12 @@ def _splits(tree: Tree, classes: _Classes) -> dict[str, _Classes]:
                     parts[group[below[0]]][folder] = below[1:]
     if parts:
         return parts
-    for folder, below in filter(lambda item: item[1], classes.items()):  # cat/train and cat/test
-        at = next((at for at, name in enumerate(below) if at and split_called(name)), None)
-        parts["" if at is None else split_called(below[at]) or ""][folder] = below[:at] + (
-            below[at + 1 :] if at else ()
-        )
-    return parts if "" not in parts and sum(map(len, parts.values())) > 1 else {"train": classes}
-
-
-def _outermost(folders: list[str], read: set[str]) -> list[str]:
-    """Each folder's outermost ancestor that holds nothing that is read."""
-    used = {folder[: at + 1] for folder in read for at, mark in enumerate(folder) if mark == "/"}
-    starts = ([folder[: at + 1] for at, mark in enumerate(folder) if mark == "/"] for folder in folders)
-    return list(dict.fromkeys(next((one for one in ones if one not in used), ones[-1]) for ones in starts if ones))
+    for folder, below in classes.items():  # cat/train and cat/test
+        for at, name in enumerate(below):
+            if at and (own := split_called(name)):
+                parts[own][folder] = below[:at] + below[at + 1 :]
+                break
+    return parts if sum(map(len, parts.values())) == sum(map(bool, classes.values())) > 1 else {"train": classes}
 
 
 def _repeats(tree: Tree, classes: _Classes) -> list[str]:

@@ -15,6 +15,8 @@ from nearvote.datasets.tables.table import Column, Table
 
 _FEWEST_NUMBERED = 8
 _FEWEST_PIXELS = 64
+_SMALLEST_SERIAL = 10_000
+_REGIONS = {"objects", "bbox", "bboxes", "boxes", "polygon", "segmentation", "keypoints"}
 _DIGITS = re.compile(r"\d+")
 _QUANTITY = re.compile(r"[$€£]?-?\d[\d.,' ]{0,30}[%a-zµ°]{0,3}")
 
@@ -71,7 +73,12 @@ def picture_column(table: Table, options: Options, are_pictures: Callable[[Seque
     """The column that names the table's pictures, unless it holds its images itself."""
     if chosen := selected(table, options, "image_column"):
         return None if chosen[0].kind == "encoded" else chosen[0]
-    holds = any(column.kind in ("encoded", "vector") for column in table.columns) or _series(table.columns)
+    regions = [column for column in table.columns if column.kind in ("vector", "other") and _marks_regions(column)]
+    if regions and not any(c.key == "label" for c in table.columns) and not selected(table, options, "label_column"):
+        raise DatasetError(f"In {table.path}, {regions[0]} is for finding objects, and not for classifying.")
+    holds = any(column not in regions and column.kind in ("encoded", "vector") for column in table.columns) or _series(
+        table.columns
+    )
     if holds or options.columns or selected(table, options, "vector_column"):
         return None
     spoken_for = selected(table, options, "label_column") + selected(table, options, "attribute_columns")
@@ -80,12 +87,8 @@ def picture_column(table: Table, options: Options, are_pictures: Callable[[Seque
         return _only(table, found, "pictures", "--image-column")
     for kind in ("text", "number"):
         could = [column for column in free if column.kind == kind and column.header != ""]
-        could = [
-            c
-            for c in could
-            if c.says_identifier or (_differ(c.sample) and (kind == "text" or (not c.header and len(free) < 3)))
-        ]
-        if found := [column for column in could if are_pictures(column.sample)]:
+        could = [c for c in could if c.says_identifier or (_differ(c.sample) and (kind == "text" or c.is_whole))]
+        if len(free) < _FEWEST_PIXELS and (found := [column for column in could if are_pictures(column.sample)]):
             if len(_measures(free)) > 1:
                 raise DatasetError(
                     f"In {table.path}, the images could be the pictures that {found[0]} names, or the numbers in "
@@ -188,6 +191,8 @@ def _labels(
         return could
     if len(could) == 1 and not could[0].says_label and _differ(cells[could[0]]):
         could += [column for column in numbers if column.is_whole and not _differ(column.sample)]
+        if len(could) == 1 and len(cells[could[0]]) > 3:
+            could = []  # it could as well be names or captions
     if could:
         return [_only(table, could, "labels", "--label-column")]
     row = numbers or (content if (content[0].header or "").isdecimal() else [])
@@ -225,10 +230,9 @@ def _check_coordinates(table: Table, free: list[Column], content: list[Column], 
     """Every column that could be a coordinate is one, and none that is one could be something else."""
     used, first = set(content), content[0]
     for column in (column for column in free if column not in used and not column.says_label):
-        quantities = column.kind == "text" and not column.says_identifier and all(map(_QUANTITY.match, column.sample))
-        if (quantities and all(map(_QUANTITY.fullmatch, column.sample))) or (
-            _is_coordinate(column, table.columns) and len(set(column.sample)) > 1
-        ):
+        quantities = column.kind == "text" and all(map(_QUANTITY.fullmatch, column.sample))
+        varies = _is_coordinate(column, table.columns) and len(set(column.sample)) > 1
+        if varies or (quantities and not column.says_identifier):
             raise DatasetError(
                 f"In {table.path}, {column} could be a coordinate or a note. Keep it apart with --attribute-columns, "
                 "or write plain numbers and list the coordinates with --vector-column."
@@ -238,8 +242,12 @@ def _check_coordinates(table: Table, free: list[Column], content: list[Column], 
                 f"In {table.path}, {column} seems to name pictures, but none lies near. Give their folder with "
                 f"--root or, if the images are {some(content)}, list those with --vector-column."
             )
-    counts = [[str(start + row) for row in range(len(first.sample))] for start in (0, 1)]
-    if are_named and first.position == 0 and len(first.sample) > 3 and list(first.sample) in counts:
+    if not are_named or len(first.sample) < 4 or not all(map(str.isdecimal, first.sample)):
+        return
+    values = list(map(float, first.sample))
+    steps = set(np.diff(values).tolist())
+    serial = _differ(values) and (min(steps) > 0 or min(values) >= _SMALLEST_SERIAL)
+    if (first.position == 0 and steps == {1}) or (serial and _measures(content)):
         raise DatasetError(
             f"In {table.path}, {first} could number the rows or be a coordinate. "
             "Keep it apart with --name-column, or list the coordinates with --vector-column."
@@ -260,6 +268,10 @@ def _in_order(table: Table, content: list[Column], headers: Sequence[str]) -> li
         ordered.append(next((column for column in alike if column.header == header), alike[0]))
         alike.remove(ordered[-1])
     return ordered
+
+
+def _marks_regions(column: Column) -> bool:
+    return not _REGIONS.isdisjoint(column.words)
 
 
 def _measures(columns: Sequence[Column]) -> list[Column]:

@@ -163,12 +163,13 @@ def _names_labels(row: _Row) -> bool:
 def _is_header(path: Path, rows: list[_Row], kinds: list[Kind], if_in_doubt: bool | None) -> bool:
     """Whether the first row that fits the columns is their header all the same, as `label,400,410,420` is."""
     first, *rest = rows
-    if not any(kind in _DATA for kind in first.kinds):
-        return True
     words = [at for at, kind in enumerate(first.kinds) if kind == "text"]
-    if {"path", "vector"} & set(first.kinds) or any(
-        row.cells[at : at + 1] == [first.cells[at]] for at in words for row in rest
-    ):
+    recurs = any(
+        row.cells[at : at + 1] == [first.cells[at]] for at in words for row in rest if row.cells != first.cells
+    )
+    if not any(kind in _DATA for kind in first.kinds):
+        return not recurs or any(kind in _DATA for kind in kinds)
+    if recurs or {"path", "vector"} & set(first.kinds):
         return False
     steps = _steps(first)
     counts = set(steps) == {1} and first.cells[first.kinds.index("number")] in ("0", "1")  # as a data frame's does
