@@ -147,6 +147,12 @@ def test_class_names_are_not_guessed(tmp_path, content, message):
         load(table(tmp_path, "label,a,b,c", [1, 2, 1, 2], *VECTORS.T), class_names=write(tmp_path / "n.txt", content))
 
 
+@pytest.mark.parametrize("content", ["6", "null", '{"id2label": 1}', "[]"])
+def test_json_that_holds_no_class_names(tmp_path, content):
+    with pytest.raises(DatasetError, match="no name for the label"):
+        load(table(tmp_path, "label,a,b,c", [1, 2, 1, 2], *VECTORS.T), class_names=write(tmp_path / "n.json", content))
+
+
 def test_class_names_tell_which_column_holds_the_labels(tmp_path):
     images = write_pictures(tmp_path, *(f"{at}.png" for at in range(5)))
     path = write(tmp_path / "train.txt", "0.png 0 0\n1.png 0 1\n2.png 1 2\n")

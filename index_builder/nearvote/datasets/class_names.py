@@ -51,7 +51,7 @@ class ClassNames:
         """The one map that names all of these labels."""
         rank = self._rank(labels)
         covering = [one for one in rank if labels <= one.names.keys()]
-        if rank is self._ranks[-1] and len(self._ranks) > 1 and "0" not in labels:
+        if len(self._ranks) > 1 and rank is self._ranks[-1] and "0" not in labels:
             covering = [one for one in covering if _is_exact(one, labels)] or covering[: 2 * (len(covering) > 1)]
         exact = [one for one in covering if _is_exact(one, labels)]
         found = [one for one in exact if one.is_whole] or exact or covering
@@ -97,6 +97,8 @@ def _from_json(document: Any) -> list[list[_Reading]]:
         document = document.get("id2label", document)
     if isinstance(document, list) and all(isinstance(name, str) for name in document):
         return [[], _by_position(document)]
+    if not isinstance(document, dict | list):
+        return []
     items = document.items() if isinstance(document, dict) else enumerate(document)
     rows = [
         [key, *(one.values() if isinstance(one, dict) else one if isinstance(one, list) else [one])]

@@ -100,7 +100,7 @@ def _in_folder(tree: Tree, options: Options) -> Source:
 def _by_file(held: Inventory, lists: list[Source], data: list[Source]) -> Source:
     """The one file, or set of files by split, that labels the pictures or holds the images itself."""
     root, lists = held.tree.root, [one for one in map(_labelled, lists) if one.splits]
-    if len(lists + data) != 1 and (signs := held.sidecars or list(map(prefix, folders.masks(held.tree)))):
+    if len(lists + data) != 1 and (signs := held.sidecars or [root / prefix(one) for one in folders.masks(held.tree)]):
         raise DatasetError(
             f"{root} has a file of annotations for each picture, such as {signs[0]}. That is a layout for detection "
             "or segmentation, as YOLO's and VOC's are, and not for classifying. Put the pictures in class folders."

@@ -44,8 +44,8 @@ def find(tree: Tree, options: Options) -> tuple[Source, int] | None:
         known = options.classes | {below[0] for below in parts.get("train", {}).values()}
         classes = {folder: below for folder, below in _unwrapped(classes, options, known).items() if below}
         names = {below[0] for below in classes.values()}
-        splits = {split_called(name.rstrip("0123456789")) for name in names}  # one may be a class, as beside `bus`
-        nameless = any(map(_is_no_class, names)) or splits == {split} or len(splits - {None}) > 1
+        marks = {split_called(name.rstrip("0123456789")) for name in names}  # one may be a class, as beside `bus`
+        nameless = any(map(_is_no_class, names)) or marks == {split} or len(marks - {None}) > 1
         if classes and (not nameless or (options.label_from and split == "train")):
             parts[split] = classes
     read = {folder for classes in parts.values() for folder in classes}
