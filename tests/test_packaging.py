@@ -37,7 +37,8 @@ def test_the_dependencies_are_exactly_what_the_source_imports():
     tops = {".".join(parts[: 2 if parts[0] == "google" else 1]) for parts in modules}
     imported = {DISTRIBUTIONS.get(top, top.replace("_", "-")) for top in tops - sys.stdlib_module_names - {"nearvote"}}
     project, extras = PYPROJECT["project"], PYPROJECT["project"]["optional-dependencies"]
-    assert imported == {Requirement(line).name for line in project["dependencies"] + extras["encoders"] + extras["ray"]}
+    declared = {Requirement(line).name for line in project["dependencies"] + extras["encoders"] + extras["ray"]}
+    assert imported - {"torchvision"} == declared  # which is only imported where something else has installed it
 
 
 def test_each_dependency_has_one_floor_for_the_lowest_install_to_take():

@@ -1,11 +1,10 @@
 """The data sets that can be asked for by name. They come from their publishers once, and are checked on every use."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
 from nearvote.contract import DatasetError, StorageError, UnavailableError
-from nearvote.runtime import step
+from nearvote.runtime import cache_folder, step
 
 _TIMEOUT_SECONDS = 30
 
@@ -48,7 +47,7 @@ def download(name: str) -> Path:
     import requests
 
     address, files = PUBLISHED[name]
-    folder = Path(os.environ.get("NEARVOTE_CACHE") or pooch.os_cache("nearvote")) / name
+    folder = cache_folder() / name
     cache = pooch.create(folder, address, registry={file: f"md5:{digest}" for file, digest in files.items()})
     for file in files:
         try:

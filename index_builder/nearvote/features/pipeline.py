@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -92,14 +93,14 @@ class Pipeline:
         }
 
     @classmethod
-    def restore(cls, settings: Mapping[str, Any]) -> Self:
+    def restore(cls, settings: Mapping[str, Any], folder: Path | None = None) -> Self:
         """The reverse of `export`. Format 1 lacks some of the keys."""
         shape, given_shape, columns = (tuple(settings.get(key, ())) for key in ("shape", "given_shape", "columns"))
         window = settings.get("window")
         return cls(
             Form(shape, given_shape, columns, settings.get("resizes", False)),
             settings["scale"] and Scale(**settings["scale"]),
-            restore_extractor(settings["features"]),
+            restore_extractor(settings["features"], folder),
             window and (window[0], window[1]),
             settings.get("choices", {}),
             settings.get("adaptive", False),

@@ -8,7 +8,7 @@ import numpy as np
 
 from nearvote.contract import Array, InvalidInputError, Queries
 from nearvote.datasets import Dataset
-from nearvote.features import DEFAULT_ENCODER, Extractor, create_extractor
+from nearvote.features import Extractor, create_extractor, default_encoder
 from nearvote.features.fitting import Examples, Fitting
 from nearvote.features.pipeline import Pipeline
 from nearvote.index.catalog import Catalog
@@ -37,8 +37,9 @@ def choose_features(examples: Examples, given: Mapping[str, Any]) -> str:
         return str(given["features"])
     wants_pixels = given.get("size") is not None or given.get("grayscale")
     if not wants_pixels and examples.are_photographs():
-        _log.info("These are photographs, so the features are %s. --features chooses others.", DEFAULT_ENCODER)
-        return DEFAULT_ENCODER
+        encoder = default_encoder(given.get("effort"))
+        _log.info("These are photographs, so the features are %s. --features chooses others.", encoder)
+        return encoder
     if examples.are_pictures:
         _log.info("These pictures are small or resized, so the features are pixels. --features chooses others.")
     return "pixels"

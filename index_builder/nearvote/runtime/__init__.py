@@ -3,7 +3,18 @@
 `nearvote.runtime.jit` is left out of this module's names, since importing it loads numba.
 """
 
+from nearvote.runtime.folders import cache_folder
 from nearvote.runtime.progress import Advance, reporting, step
 from nearvote.runtime.threads import cpu_budget, free_at_fork, native_threads, run_parts, thread_count
 
-__all__ = ["Advance", "cpu_budget", "free_at_fork", "native_threads", "reporting", "run_parts", "step", "thread_count"]
+__all__ = [
+    "Advance",
+    "cache_folder",
+    "cpu_budget",
+    "free_at_fork",
+    "native_threads",
+    "reporting",
+    "run_parts",
+    "step",
+    "thread_count",
+]

@@ -107,7 +107,7 @@ def _read_contents(folder: Path, manifest: Manifest, open_shards: Callable[[Mani
     return Contents(
         metric=manifest["metric"],
         normalize=manifest["normalize"],
-        pipeline=Pipeline.restore(manifest["intake"]),
+        pipeline=Pipeline.restore(manifest["intake"], folder),
         space=space,
         catalog=Catalog.restore(_read_part(folder, manifest["catalog"], False, 1)),
         searcher=open_shards(manifest, space),
