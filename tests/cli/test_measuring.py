@@ -47,9 +47,9 @@ def test_tune_prints_json_or_the_command_that_builds_the_winner(nearvote):
     line = f"tune {SAMPLE} --limit 300 --k 1,7 --metric l1,l2 --folds 3 --size 14"
     trials = json.loads(nearvote(f"{line} --json").out)
     assert [sorted(trial) for trial in trials] == [
-        ["features", "fold_accuracy", "k", "metric", "normalize", "weights"]
+        ["cautious_accuracy", "features", "fold_accuracy", "k", "learn", "metric", "normalize", "weights"]
     ] * 4
-    best = max(trials, key=lambda trial: np.mean(trial["fold_accuracy"]))
+    best = max(trials, key=lambda trial: np.mean(trial["cautious_accuracy"]))
 
     lines = nearvote(f"{line} --report page.html").out.splitlines()
     assert [line.split()[:2] for line in lines if line.endswith("*")] == [[best["metric"], str(best["k"])]]
@@ -61,7 +61,9 @@ def test_tune_prints_json_or_the_command_that_builds_the_winner(nearvote):
 
 def test_build_tune_keeps_what_is_given_and_stores_the_rest(nearvote):
     trials = json.loads(nearvote(f"tune {SAMPLE} --limit 300 --metric l1 --json").out)
-    best = max(trials, key=lambda trial: round(np.mean(trial["fold_accuracy"]), 12))
+    best = max(
+        trials, key=lambda trial: [round(np.mean(trial[name]), 12) for name in ("cautious_accuracy", "fold_accuracy")]
+    )
     nearvote(f"build {SAMPLE} --limit 300 --metric l1 --tune --out index")
     stored = Index.open("index").info()
     assert (stored.metric, stored.k, stored.weights) == ("l1", best["k"], best["weights"])

@@ -42,7 +42,7 @@ def test_it_helps_a_class_of_one_reference(seen):
 
 
 @pytest.mark.parametrize("count", [100, 5000], ids=["fewer references than features", "subclasses"])
-def test_it_helps_on_handwriting(count):
+def test_it_helps_on_clothes(count):
     train, test, extract = load_sample(), load_sample("test"), create_extractor("gradients")
     points, queries, classes = extract(train.images[:count], 1), extract(test.images, 1), train.labels[:count]
     metric = LearnedMetric.fit(points, classes)

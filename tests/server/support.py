@@ -126,7 +126,10 @@ def serving(*arguments, **variables):
 def assert_same(got, expected):
     """Two `Votes` or two `Neighbors` agree in every field, to the bit."""
     assert type(got) is type(expected)
-    for name in expected.__slots__:
+    if hasattr(expected, "top"):
+        assert all(map(np.array_equal, got.top(3), expected.top(3)))
+    of_votes = ("labels", "probabilities", "confidence", "classes", "known", "neighbors")
+    for name in getattr(expected, "__slots__", of_votes):
         ours, theirs = getattr(got, name), getattr(expected, name)
         if name == "neighbors":
             assert_same(ours, theirs)

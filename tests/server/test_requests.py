@@ -55,6 +55,9 @@ def assert_invalid(stub, **fields):
 def test_a_reply_in_full(stub):
     queries = tensor(np.array([[0, 0], [5, 4]], np.uint8))
     reply = stub.Classify(pb.ClassifyRequest(index="points", tensor=queries, options=pb.Options(max_distance=0.5)))
+    sure, loser, winner = reply.shares.chances
+    assert 0 < loser < winner < sure <= 1
+    reply.shares.ClearField("chances")
     assert reply == pb.ClassifyResponse(
         version=stub.Describe(pb.DescribeRequest(index="points")).indexes[0].version,
         labels={"strings": ["A", "B"], "are_strings": True},

@@ -10,27 +10,9 @@ from scipy.special import softmax
 from nearvote.features.learning import LearnedMetric
 from nearvote.index import Settings
 from nearvote.search import Found
-from nearvote.voting import Calibration, Evidence, Examples, Holdout, Tally, gather_evidence, vote
+from nearvote.voting import Calibration, Evidence, Holdout, Labelled, Tally, gather_evidence, vote
 from nearvote.voting.lookalikes import deal, lookalike_groups, repetition
-
-MEANS = np.random.default_rng(0).normal(size=(12, 32)) * 0.55
-
-
-def cloud(count, seed):
-    rng = np.random.default_rng(seed)
-    classes = rng.integers(len(MEANS), size=count)
-    return MEANS[classes] + rng.normal(size=(count, 32)), classes
-
-
-def shots(scenes, seed):
-    """Six shots of each scene, in no order."""
-    (points, classes), rng = cloud(scenes, seed), np.random.default_rng(seed)
-    groups = rng.permutation(np.arange(scenes).repeat(6))
-    return (
-        points[groups] + rng.normal(size=(len(groups), 32)) * rng.random((len(groups), 1)) * 0.4,
-        classes[groups],
-        groups,
-    )
+from tests.voting.scenes import MEANS, cloud, shots
 
 
 def brute_force(points, ids):
@@ -44,7 +26,7 @@ def brute_force(points, ids):
 
 def calibrated(points, classes, **more):
     ids = np.arange(len(points))
-    evidence = gather_evidence(Examples(ids, classes, points.__getitem__, **more), brute_force(points, ids))
+    evidence = gather_evidence(Labelled(ids, classes, points.__getitem__, **more), brute_force(points, ids))
     return evidence, Calibration(evidence, classes, np.bincount(classes))
 
 
@@ -98,6 +80,9 @@ def test_repeated_shots_do_not_flatter(source):
 def test_repetition_is_told_from_clouds_of_any_dimension():
     points, classes, _ = shots(96, 1)
     assert repetition(points.__getitem__, classes) == 1
+    points, classes = (np.repeat(column, 25, axis=0) for column in cloud(60, 1))
+    bursts = points + np.random.default_rng(0).normal(size=points.shape) * 0.2
+    assert repetition(bursts.__getitem__, classes) == 1
     for features in (2, 8, 32):
         points, classes = cloud(600, 1)
         assert repetition(points[:, :features].__getitem__, classes) == 0
@@ -122,10 +107,10 @@ def test_a_metric_never_measures_an_image_that_it_was_fitted_on():
         metric = LearnedMetric.fit(points[kept], classes[kept])
         return lambda queries, k: brute_force(metric(points), kept)(metric(queries), k)
 
-    gather = partial(gather_evidence, Examples(ids, classes, points.__getitem__), fit(ids))
+    gather = partial(gather_evidence, Labelled(ids, classes, points.__getitem__), fit(ids))
     leaky, honest = (Calibration(gather(refit), classes, np.bincount(classes)) for refit in (None, fit))
-    assert leaky.correct(Settings()).mean() > 0.8
-    assert honest.correct(Settings()).mean() < 0.65
+    assert leaky.accuracy(Settings()) > 0.8
+    assert honest.accuracy(Settings()) < 0.65
 
 
 def test_evidence_narrows_to_the_references_that_may_vote():

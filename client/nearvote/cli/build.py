@@ -14,7 +14,9 @@ def build(
     data: options.Data,
     *,
     out: Annotated[Path, Option(metavar="DIR", help="The folder to store the index in.")],
-    metric: Annotated[options.Metric | None, Option(help="The distance.  [default: l2; cosine for an encoder]")] = None,
+    metric: Annotated[
+        options.Metric | None, Option(help="The distance.  [default: l2; cosine for an encoder or if learned]")
+    ] = None,
     kind: Annotated[
         options.Kind | None, Option(help="The search engine.  [default: auto, the faster exact one]")
     ] = None,
@@ -24,6 +26,7 @@ def build(
     features: Annotated[
         str, Option(metavar="NAME", help="pixels, gradients or an encoder. auto gives photographs an encoder.")
     ] = "auto",
+    learn: options.Learn = None,
     preparing: options.Preparing,
     voting: options.Voting,
     recall: options.Recall = None,
@@ -50,7 +53,7 @@ def build(
 
     chosen: dict[str, Any] = {
         **{"metric": metric, "kind": kind, "normalize": normalize, "features": features, **preparing.given()},
-        **{"recall": recall, "reject": reject, "nlist": nlist, "shards": shards, **voting.given()},
+        **{"recall": recall, "reject": reject, "nlist": nlist, "learn": learn, "shards": shards, **voting.given()},
     }
     index.parse_build(chosen | {"weights": None} if tune else chosen)  # tuning finds a metric that suits the weights
     index.check_destination(out, force)

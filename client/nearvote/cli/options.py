@@ -20,6 +20,7 @@ Metric = Literal["l2", "l1", "cosine"]
 Kind = Literal["auto", "flat", "ivf", "sieve"]
 Normalize = Literal["center", "minmax", "standardize", "none"]
 Weights = Literal["uniform", "distance", "softmax"]
+Effort = Literal["fast", "balanced", "best", "plain"]
 Ties = Literal["nearest", "lowest"]
 
 
@@ -81,6 +82,13 @@ Force = Annotated[bool, Option("--force", help="Replace an index that is already
 SkipBad = Annotated[bool | None, Option("--skip-bad", help="Leave out unreadable pictures, and go on.")]
 TiesRule = Annotated[Ties | None, Option(help="Which class wins a tied vote.  [default: the index's, or nearest]")]
 Balance = Annotated[bool | None, Option("--balance/--no-balance", help="Divide each class's votes by its size.")]
+Learn = Annotated[
+    bool | None,
+    Option(
+        "--learn/--no-learn",
+        help="Learn the metric from the labels.  [default: for encoders and gradients, where validation shows a gain]",
+    ),
+]
 Recall = Annotated[
     float | None, Option(metavar="SHARE", help="The share of true neighbours wanted. 1 is exact, and less is faster.")
 ]
@@ -127,10 +135,11 @@ class Preparing(Group):
     size: Annotated[Any, Option(parser=_size, metavar="N|HxW", help="Resize images.  [default: from the data]")] = None
     grayscale: Annotated[bool | None, Option("--grayscale", help="Make images grey.")] = None
     deskew: Annotated[bool | None, Option("--deskew", help="Straighten handwriting, for gradients.")] = None
+    effort: Annotated[Effort | None, Option(help="An encoder's accuracy against time.  [default: balanced]")] = None
 
     def decoding(self) -> dict[str, Any]:
         """The options that apply as the data is read."""
-        return {name: value for name, value in self.given().items() if name != "deskew"}
+        return {name: value for name, value in self.given().items() if name not in ("deskew", "effort")}
 
 
 @dataclass

@@ -18,8 +18,16 @@ def tune(
     weights: Annotated[Any, options.listed_choices(options.Weights, "The weightings to try.")] = None,
     normalize: Annotated[Any, options.listed_choices(options.Normalize, "The normalisations to try.")] = None,
     features: Annotated[Any, options.listed(str, "pixels,gradients", "The features to try.  [default: auto]")] = None,
+    learn: options.Learn = None,
     ties: options.TiesRule = None,
     balance: options.Balance = None,
+    validate: Annotated[
+        str | None, Option(metavar="DATA", help="Score on these images.  [default: the data's val split, if any]")
+    ] = None,
+    shuffled: Annotated[
+        bool,
+        Option("--shuffled", help="Score in shuffled folds alone, whatever splits, groups or look-alikes there are."),
+    ] = False,
     folds: Annotated[
         int | None, Option(metavar="N", help="Cross-validate in N stratified folds.  [default: 5]")
     ] = None,
@@ -38,25 +46,28 @@ def tune(
 ) -> None:
     """Find the best k, metric and features by cross-validation."""
     from nearvote import index
-    from nearvote.datasets import load
+    from nearvote.datasets import load, splits
     from nearvote.evaluation import summaries
     from nearvote.evaluation.tables import command_line
 
     train = load(data, limit=limit, threads=threads, **reading.given())
-    grid = {"k": k, "metric": metric, "weights": weights, "normalize": normalize, "features": features}
+    grid = {"k": k, "metric": metric, "weights": weights, "normalize": normalize, "features": features, "learn": learn}
     fixed = {"ties": ties, "balance": balance, "folds": folds, "holdout": holdout, **preparing.given()}
     given: dict[str, Any] = {name: value for name, value in (grid | fixed).items() if value is not None}
-    tuning = index.tune(train, contiguous=contiguous, queries=queries, seed=seed, threads=threads, **given)
+    if validate:
+        split = next((name for name in ("val", "test") if name in splits(validate, **reading.given())), "train")
+        given["validate"] = load(validate, split=split, threads=threads, **reading.given())
+    tuning = index.tune(
+        train, shuffled=shuffled, contiguous=contiguous, queries=queries, seed=seed, threads=threads, **given
+    )
     if json:
         print_json(list(map(asdict, tuning.trials)))
     else:
         is_long = len(tuning.trials) > summaries.TOP
-        print_table(
-            summaries.trials_table(tuning, summaries.leaders(tuning)[: summaries.TOP] if is_long else tuning.trials)
-        )
+        print_table(summaries.trials_table(tuning, tuning.ranked[: summaries.TOP] if is_long else tuning.trials))
         if is_long:
             print_lines(f"These are the best {summaries.TOP} of {len(tuning.trials):,}. --json and --report give all.")
-        winning = {name: value for name, value in tuning.build_options.items() if value}
+        winning = {name: value for name, value in tuning.build_options.items() if value or name == "learn"}
         command = command_line("build", data, out="DIR", **preparing.decoding() | winning | reading.given())
         print_lines("", f"* {summaries.winner(tuning)} To build it:", f"  {command}")
     if report:

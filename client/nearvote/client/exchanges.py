@@ -26,6 +26,7 @@ from nearvote.contract import (
     wire,
 )
 from nearvote.contract.pictures import path_of
+from nearvote.contract.shares import Settled
 from nearvote.v1 import classifier_pb2 as pb
 
 Result = TypeVar("Result", Neighbors, Votes)
@@ -195,8 +196,8 @@ class Classifying(Exchange[Votes]):
 
     def _join(self, parts: list[Votes]) -> Votes:
         neighbors = _join_neighbors([part.neighbors for part in parts])
-        labels, probabilities, known = (_column(parts, name) for name in ("labels", "probabilities", "known"))
-        return Votes(labels, probabilities, parts[0].classes, known, neighbors)
+        breakdown = Settled.of([part.breakdown for part in parts])
+        return Votes(_column(parts, "labels"), parts[0].classes, _column(parts, "known"), neighbors, breakdown)
 
 
 def _checked_options(accepted: tuple[str, ...], /, k: int | None, **options: Any) -> pb.Options | None:

@@ -120,14 +120,15 @@ def trials_table(tuning: Tuning, trials: Sequence[Trial], *, folds: bool = False
         scores["Spread"] = [f"±{t.spread * 100:.2f}" for t in trials]
         for fold in range(len(tuning.fold_sizes) if folds else 0):
             scores[f"Fold {fold + 1}"] = [percent(t.fold_accuracy[fold]) for t in trials]
-    columns = {option.capitalize(): [getattr(t, option) for t in trials] for option in options} | scores
-    marked = [row for row, trial in enumerate(trials) if trial == tuning.best]
+    best = tuning.best
+    if best.cautious_accuracy:
+        scores["Look-alikes together"] = [percent(t.cautious, 2) for t in trials]
+    columns = {option.capitalize(): [getattr(t, option) for t in trials] for option in options}
+    if len({trial.learn for trial in tuning.trials}) > 1:
+        columns["Learn"] = ["yes" if trial.learn else "no" for trial in trials]
+    columns |= scores
+    marked = [row for row, trial in enumerate(trials) if trial == best]
     return Table(list(columns), list(zip(*columns.values(), strict=True)), list(scores), marked)
-
-
-def leaders(tuning: Tuning) -> list[Trial]:
-    """The trials, the best first."""
-    return sorted(tuning.trials, key=lambda trial: (trial != tuning.best, -trial.mean))
 
 
 def winner(tuning: Tuning) -> str:
@@ -135,8 +136,12 @@ def winner(tuning: Tuning) -> str:
     best = tuning.best
     images, folds = counted(sum(tuning.fold_sizes), "image"), len(tuning.fold_sizes)
     score = f" ±{best.spread * 100:.2f} on {images} in {folds} folds" if folds > 1 else f" on {images} held out"
+    score += {"folds": "", "groups": ", with each group kept whole", "validation": " for validation"}[tuning.scheme]
+    if best.cautious_accuracy:
+        score += f", and {percent(best.cautious, 2)} with look-alikes kept together, which decided"
+    metric = f"learned {best.metric}" if best.learn else best.metric
     return (
-        f"Best: k={best.k}, {best.metric}, {best.weights} weights, {best.features}, normalize {best.normalize}:"
+        f"Best: k={best.k}, {metric}, {best.weights} weights, {best.features}, normalize {best.normalize}:"
         f" {percent(best.mean, 2)}{score}."
     )
 
@@ -202,7 +207,7 @@ def contents(info: IndexInfo) -> str:
     classes = counted(len(info.classes), "class", "classes")
     shards = f" in {info.shards} shards" if info.shards > 1 else ""
     return (
-        f"{counted(info.count, 'reference')} in {classes}; {_form(info)}, {info.metric}, {info.kind}{shards},"
+        f"{counted(info.count, 'reference')} in {classes}; {_form(info)}, {_metric(info)}, {info.kind}{shards},"
         f" k={info.k}; {filesize.decimal(info.size_bytes)}"
     )
 
@@ -224,7 +229,7 @@ def info_table(name: str, info: IndexInfo) -> Table:
         "References": f"{info.count:,}",
         "Classes": f"{len(classes):,}: {some(classes, TOP)}",
         "Input": _form(info),
-        "Search": f"{info.metric}, {info.kind}, normalize {info.normalize}, {counted(info.shards, 'shard')}",
+        "Search": f"{_metric(info)}, {info.kind}, normalize {info.normalize}, {counted(info.shards, 'shard')}",
         "Defaults": defaults(info),
         "Size": filesize.decimal(info.size_bytes),
         "Version": info.version,
@@ -235,7 +240,11 @@ def info_table(name: str, info: IndexInfo) -> Table:
 def _form(info: IndexInfo) -> str:
     if len(info.shape) == 1:
         return f"vectors of {info.shape[0]:,}"
-    return f"{'x'.join(map(str, info.shape))} images as {info.features}"
+    return f"{'x'.join(map(str, info.shape))} images as {info.features}" + (f" ({info.effort})" if info.effort else "")
+
+
+def _metric(info: IndexInfo) -> str:
+    return f"learned {info.metric}" if info.learned else info.metric
 
 
 def _likeness(exact: bool, distance: float) -> str:

@@ -14,8 +14,8 @@ from nearvote.contract import Array, InvalidInputError, whole_number
 from nearvote.estimator.parameters import check_choices, resolve_metric, threads_for
 from nearvote.index import Settings
 from nearvote.index.contents import leave_out
-from nearvote.index.voting import vote
 from nearvote.search import Found, Space, build_searcher
+from nearvote.voting import share_out
 
 # ruff: noqa: N803  (scikit-learn's callers name the data `X`)
 
@@ -124,7 +124,8 @@ class KNeighborsClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
         for classes, positions in self._outputs:
             sizes = np.ones(len(classes), np.int64)  # only balanced votes use them
             voters = positions.take(rows)
-            winners, shares, _ = vote(voters, distances, sizes, settings, probabilities=probabilities)
+            winners, divided = share_out(voters, distances, sizes, settings)
+            shares = divided.dense(len(classes)) if probabilities else np.empty((0, len(classes)))
             if callable(self.weights):  # classes with an infinite weight tie, however many such votes each has
                 infinite = distances == 0
                 decided = np.flatnonzero(infinite.any(axis=1))

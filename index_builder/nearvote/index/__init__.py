@@ -4,15 +4,26 @@
 scale, features), its searcher (ids and distances), its `Catalog` (labels and names) and the vote.
 """
 
-from nearvote.index.auditing import Audit, Duplicates, Leak, Suspect, audit
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from nearvote.index.building import parse_build
 from nearvote.index.index import Index
 from nearvote.index.options import BuildOptions, DefaultOptions, Settings
 from nearvote.index.storage.folder import check_destination
 from nearvote.index.storage.manifest import MANIFEST, stored_version
 from nearvote.index.streaming import build_stored
-from nearvote.index.tuning import Trial, Tuning, build_tuned, tune
-from nearvote.index.voting import vote_by_label
+from nearvote.voting import vote_by_label
+
+if TYPE_CHECKING:
+    from nearvote.analysis.audit import Audit, Duplicates, Leak, Suspect, audit
+    from nearvote.analysis.tuning import Trial, Tuning, build_tuned, tune
+
+# The manual has these here. Their package builds on this one, so they are looked up at their first use.
+_ANALYSIS = {
+    **dict.fromkeys(("Audit", "Duplicates", "Leak", "Suspect", "audit"), "nearvote.analysis.audit"),
+    **dict.fromkeys(("Trial", "Tuning", "build_tuned", "tune"), "nearvote.analysis.tuning"),
+}
 
 __all__ = [
     "MANIFEST",
@@ -35,3 +46,10 @@ __all__ = [
     "tune",
     "vote_by_label",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _ANALYSIS:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_ANALYSIS[name]), name)

@@ -11,11 +11,16 @@ from nearvote.contract import Array, ConflictError, InvalidInputError, Queries, 
 from nearvote.datasets import Dataset
 from nearvote.images import Pictures
 from nearvote.index.building import labels_of
+from nearvote.index.catalog import Catalog
 from nearvote.index.contents import Contents, check_k, check_shard_size, warn_if_short
 from nearvote.index.labels import as_labels, as_names, check_same_type
+from nearvote.index.learning import Learned, fit_metric
 from nearvote.index.options import Settings, split_reject
 from nearvote.index.rejection import after_drift, with_rejection
-from nearvote.search import Amended, Searcher
+from nearvote.index.shards import Engine
+from nearvote.runtime import step
+from nearvote.search import Amended, Searcher, Space, build_searcher
+from nearvote.search.space import check_values
 
 _COPIES = 4  # of one picture, among which one with its label is looked for
 _ROUNDING = 0.02  # how far two devices' embeddings of one image may lie apart, as a share of their length
@@ -37,6 +42,8 @@ def add(contents: Contents, images: Queries, labels: Any, names: Any, threads: i
     if not len(source):
         return contents, np.empty(0, np.int64)
     vectors = contents.pipeline.vectors(source, threads)
+    if contents.learned:
+        check_values(vectors)
 
     ids = _assign_ids(contents, vectors, labels, names, has_own_names)
     new_ids, rows = np.unique(ids, return_index=True)
@@ -46,11 +53,12 @@ def add(contents: Contents, images: Queries, labels: Any, names: Any, threads: i
     if isinstance(source, Pictures):
         _check_not_held(contents, vectors[rows], labels[rows], threads)
     check_shard_size(catalog.count + len(rows))
-    grown = contents.changed(
-        searcher=searcher.added(vectors if len(rows) == len(ids) else vectors[rows], ids[rows], threads=threads),
-        catalog=catalog.added(labels[rows], None if names is None else names[rows]),
-    )
-    return after_drift(grown, len(rows), threads), ids
+    vectors, ids_added = vectors if len(rows) == len(ids) else vectors[rows], ids[rows]
+    grown = catalog.added(labels[rows], None if names is None else names[rows])
+    if learned := contents.learned:
+        growth = np.bincount(grown.positions[ids_added], minlength=len(grown.sizes))
+        learned, vectors = learned.added(vectors, ids_added, grown.sizes, growth), learned.metric(vectors, threads)
+    return _following(contents, searcher.added(vectors, ids_added, threads=threads), grown, learned, threads), ids
 
 
 def remove(contents: Contents, references: Any, threads: int) -> tuple[Contents, Array]:
@@ -61,9 +69,34 @@ def remove(contents: Contents, references: Any, threads: int) -> tuple[Contents,
         return contents, ids
     if len(ids) == catalog.count:
         raise InvalidInputError(f"That would remove all {len(ids):,} references, and an index needs at least 1.")
-    shrunk = contents.changed(searcher=searcher.removed(ids, threads=threads), catalog=catalog.removed(ids))
-    warn_if_short(contents.defaults.k, shrunk.catalog.count)
-    return after_drift(shrunk, len(ids), threads), ids
+    shrunk, learned = catalog.removed(ids), contents.learned and contents.learned.removed(len(ids) / catalog.count)
+    warn_if_short(contents.defaults.k, shrunk.count)
+    return _following(contents, searcher.removed(ids, threads=threads), shrunk, learned, threads), ids
+
+
+def _following(
+    contents: Contents, searcher: Engine, catalog: Catalog, learned: Learned | None, threads: int
+) -> Contents:
+    """The next version, with whatever was fitted to the references renewed as far as they have drifted."""
+    old = contents.catalog
+    changed = abs(catalog.count - old.count)
+    drift = max(changed / old.count, abs(len(catalog.classes) / len(old.classes) - 1))
+    confidence = contents.confidence.after(drift, only_added=catalog.count > old.count)
+    contents = contents.changed(searcher=searcher, catalog=catalog, learned=learned, confidence=confidence)
+    if learned and learned.is_stale:
+        return after_drift(_learned_again(contents, learned, threads), catalog.count, threads)
+    return after_drift(contents, changed, threads)
+
+
+def _learned_again(contents: Contents, learned: Learned, threads: int) -> Contents:
+    labelled = contents.labelled()
+    with step("Learning the metric again"):
+        learned = Learned(fit_metric(labelled, labelled.ids), learned.holding(labelled.ids).kept, learned.nlist)
+        vectors = learned.metric(learned.kept.values, threads)
+    space = Space.fit(vectors, contents.metric, contents.normalize)
+    nlist = learned.nlist and min(learned.nlist, len(vectors))
+    searcher = build_searcher(vectors, space, contents.searcher.kind, ids=labelled.ids, nlist=nlist, threads=threads)
+    return replace(contents, learned=learned, space=space, searcher=searcher)
 
 
 def set_defaults(contents: Contents, given: Mapping[str, Any], threads: int) -> Contents:
@@ -80,6 +113,8 @@ def set_defaults(contents: Contents, given: Mapping[str, Any], threads: int) -> 
 def folded(contents: Contents, threads: int) -> Contents:
     """The same version, in the form that is stored."""
     searcher = contents.searcher
+    if contents.learned:
+        contents = replace(contents, learned=contents.learned.holding(contents.catalog.ids()))
     return replace(contents, searcher=searcher.folded(threads)) if isinstance(searcher, Amended) else contents
 
 
@@ -106,7 +141,7 @@ def _assign_ids(contents: Contents, vectors: Array, labels: Array, names: Array 
     def held(reference: int) -> tuple[Any, Array]:
         if reference in new:
             return new[reference]
-        return catalog.classes[catalog.positions[reference]], contents.searcher.vectors(np.array([reference]))[0]
+        return catalog.classes[catalog.positions[reference]], contents.features_of(np.array([reference]))[0]
 
     ids = np.empty(len(vectors), np.int64)
     for row, (given, label, vector) in enumerate(zip(names.tolist(), labels, vectors, strict=True)):
@@ -140,7 +175,7 @@ def _check_not_held(contents: Contents, vectors: Array, labels: Array, threads: 
     """Refuse a picture that the index holds with another label only: the two would cancel each other's votes."""
     found = contents.describe(contents.find(vectors, Settings(k=min(_COPIES, contents.catalog.count)), threads))[0]
     for ids, held, label, vector in zip(found.ids, found.labels, labels, vectors, strict=True):
-        same = [_same(contents, seen, vector) for seen in contents.searcher.vectors(ids)]
+        same = [_same(contents, seen, vector) for seen in contents.features_of(ids)]
         if any(same) and label not in held[same]:
             raise _held_otherwise(f"id {ids[same][0]}", held[same][0], label)
 
@@ -154,5 +189,6 @@ def _held_otherwise(reference: str, old: object, new: object) -> ConflictError:
 
 def _same(contents: Contents, old: Array, new: Array) -> bool:
     rounding = _ROUNDING if new.dtype.kind == "f" and not contents.pipeline.keeps_pixels else 1e-15
-    old, new = (contents.space.values(vector[None]).astype(np.float64) for vector in (old, new))
+    as_held = np.asarray if contents.learned else contents.space.values
+    old, new = (as_held(vector[None]).astype(np.float64) for vector in (old, new))
     return bool(np.linalg.norm(old - new) <= rounding * np.linalg.norm(old))

@@ -4,6 +4,7 @@ import logging
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,10 +22,13 @@ from nearvote.contract import (
 )
 from nearvote.features.pipeline import Pipeline
 from nearvote.index.catalog import Catalog
-from nearvote.index.options import Settings
+from nearvote.index.confidence import Confidence
+from nearvote.index.learning import Learned, refitting
+from nearvote.index.options import Options, Settings
 from nearvote.index.shards import Engine, Sharded
-from nearvote.index.voting import vote
+from nearvote.runtime import step
 from nearvote.search import Found, Space
+from nearvote.voting import Calibration, Evidence, Holdout, Labelled, gather_evidence, votes_of
 
 MAX_SHARD_SIZE = 100_000_000
 _MOST_REMEMBERED = 256
@@ -59,6 +63,8 @@ class Contents:
     catalog: Catalog
     defaults: Settings
     rejection: Rejection = Rejection()
+    learned: Learned | None = None
+    confidence: Confidence = field(default_factory=Confidence)
     version: str = field(default_factory=new_version)
     _resolved: dict[tuple[Any, ...], Settings] = field(default_factory=dict, init=False, repr=False)
 
@@ -80,21 +86,27 @@ class Contents:
         return settings
 
     def find(self, vectors: Array, settings: Settings, threads: int) -> Found:
-        """The ids and distances of each vector's neighbours."""
+        """The ids and distances of the neighbours of (n, d) features."""
         if not len(vectors):
             return Found(np.empty((0, settings.k), np.int64), np.empty((0, settings.k)))
         if (neighbors := len(vectors) * settings.k) > _SURELY_FITS:
             check_memory(neighbors * _BYTES_A_NEIGHBOR, f"{neighbors:,} neighbours", "Split the batch, or lower k.")
+        if self.learned:
+            vectors = self.learned.metric(vectors, threads)
         return self.searcher.search(
             vectors, settings.k, recall=settings.recall, nprobe=settings.nprobe, threads=threads
         )
+
+    def features_of(self, ids: Array) -> Array:
+        """These references' (n, d) features, before any learned metric or normalisation."""
+        return self.learned.features_of(ids) if self.learned else self.searcher.vectors(ids)
 
     def find_others(self, ids: Array, settings: Settings, threads: int) -> Found:
         """The neighbours of stored references, each left out of its own result."""
         k = settings.k
         if k >= self.catalog.count:
             raise InvalidInputError(f"k is {k:,}, and each reference has only {self.catalog.count - 1:,} others.")
-        return leave_out(self.find(self.searcher.vectors(ids), replace(settings, k=k + 1), threads), ids)
+        return leave_out(self.find(self.features_of(ids), replace(settings, k=k + 1), threads), ids)
 
     def describe(self, found: Found) -> tuple[Neighbors, Array]:
         """Add the neighbours' labels and names. Also returns their classes' positions."""
@@ -104,11 +116,28 @@ class Contents:
         names = None if catalog.names is None else catalog.names.take(ids)
         return Neighbors(ids, distances, catalog.classes.take(positions), names, self.version), positions
 
-    def vote(self, neighbors: Neighbors, positions: Array, settings: Settings) -> Votes:
+    def vote(self, neighbors: Neighbors, positions: Array, settings: Settings, threads: int) -> Votes:
         """Label each query by its neighbours, whose classes are at `positions`."""
-        classes = self.catalog.classes
-        winners, shares, known = vote(positions, neighbors.distances, self.catalog.sizes, settings)
-        return Votes(classes[winners], shares, classes, known, neighbors)
+        catalog = self.catalog
+        return votes_of(
+            neighbors, positions, catalog.classes, catalog.sizes, settings, partial(self.calibration, threads)
+        )
+
+    def calibration(self, threads: int) -> Calibration:
+        """What turns this version's votes into chances."""
+        return self.confidence.calibration(partial(self.gather, threads), self.catalog.positions, self.catalog.sizes)
+
+    def labelled(self, holdout: Holdout | None = None) -> Labelled:
+        """The references, for learning from or validating on."""
+        ids = self.catalog.ids()
+        return Labelled(ids, self.catalog.positions[ids], self.features_of, self.confidence.groups_of(ids), holdout)
+
+    def gather(self, threads: int, holdout: Holdout | None = None) -> Evidence:
+        """New evidence of how this version votes. `confidence` remembers it."""
+        labelled = self.labelled(holdout)
+        refit = refitting(labelled, Options(self.metric, normalize=self.normalize), threads) if self.learned else None
+        with step("Calibrating confidence"):
+            return gather_evidence(labelled, lambda features, k: self.find(features, Settings(k=k), threads), refit)
 
     def info(self, size_bytes: int) -> IndexInfo:
         """The description that callers get."""
@@ -132,6 +161,8 @@ class Contents:
             balance=defaults.balance,
             recall=defaults.recall,
             max_distance=defaults.max_distance,
+            learned=self.learned is not None,
+            effort=self.pipeline.extractor.settings().get("effort"),
         )
 
 

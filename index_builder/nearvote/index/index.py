@@ -13,7 +13,7 @@ import numpy as np
 from nearvote.contract import Array, ConflictError, IndexInfo, Neighbors, Queries, SearchOptions, VoteOptions, Votes
 from nearvote.images import Recipe
 from nearvote.index import changes
-from nearvote.index.building import build_contents, plan_build
+from nearvote.index.building import build_contents, plan_build, without_learning
 from nearvote.index.contents import Contents
 from nearvote.index.options import BuildOptions, DefaultOptions, Settings, given
 from nearvote.index.shards import Engine
@@ -22,6 +22,7 @@ from nearvote.index.storage.layout import editable_shards, local_shards, open_co
 from nearvote.index.storage.manifest import Location, Manifest, as_folder, read_manifest, size_of
 from nearvote.runtime import thread_count
 from nearvote.search import Space
+from nearvote.search.space import check_values
 
 
 class Index:
@@ -120,14 +121,14 @@ class Index:
         settings = contents.resolve(k, options)
         found = contents.find(contents.pipeline.vectors(queries, threads), settings, threads)
         neighbors, positions = contents.describe(found)
-        return contents.vote(neighbors, positions, settings)
+        return contents.vote(neighbors, positions, settings, threads)
 
     def info(self) -> IndexInfo:
         """Describe the index."""
         contents, size = self._contents, self._size
         if size[0] != contents.version:
             contents = self._folded()
-            self._size = size = (contents.version, stored_size(contents))
+            self._size = size = (contents.version, stored_size(contents, self.threads))
         return contents.info(size[1])
 
     # The steps of an answer, for callers that merge requests or reuse a search
@@ -140,7 +141,9 @@ class Index:
         """The (n, d) vectors of these queries. Whatever is wrong with them is raised here, not by the search."""
         contents = self._contents
         vectors = contents.pipeline.vectors(queries, self.threads)
-        if vectors.dtype.char != "B":
+        if contents.learned:
+            check_values(vectors)
+        elif vectors.dtype.char != "B":
             contents.space.values(vectors)  # refuses NaN, infinity and huge values
         return vectors
 
@@ -159,7 +162,7 @@ class Index:
         contents = self._contents
         if neighbors.version != contents.version:
             raise ConflictError("These neighbours come from another version of the index. Search again.")
-        return contents.vote(neighbors, contents.catalog.positions.take(neighbors.ids), settings)
+        return contents.vote(neighbors, contents.catalog.positions.take(neighbors.ids), settings, self.threads)
 
     # Changing
 
@@ -226,10 +229,10 @@ class Index:
         return None if catalog.names is None else catalog.names.take(catalog.live(ids))
 
     def vectors_of(self, ids: Any) -> Array:
-        """These references' features before normalisation, (*ids.shape, d)."""
+        """These references' features before any learned metric or normalisation, (*ids.shape, d)."""
         contents = self._contents
         live = contents.catalog.live(ids)
-        vectors = contents.searcher.vectors(live.ravel())
+        vectors = contents.features_of(live.ravel())
         return vectors.reshape(*live.shape, vectors.shape[1])
 
     def images_of(self, ids: Any) -> Array | None:
@@ -239,15 +242,20 @@ class Index:
             return None
         return self.vectors_of(ids).reshape(*np.shape(ids), *pipeline.form.shape)
 
+    def unlearned(self) -> "Index":
+        """An index of the same references that compares their features as they are. Itself, if it learned nothing."""
+        return Index(without_learning(self._contents, self.threads), self.threads) if self._contents.learned else self
+
     # Serving
 
     def warm(self) -> None:
-        """Load the kernels and any encoder now, so that the first query does not wait for them."""
+        """Load the kernels, any encoder and the calibration now, so that the first query does not wait for them."""
         contents = self._contents
         contents.searcher.warm()
         blank = contents.pipeline.blank(self.threads)
         settings = replace(contents.defaults, k=1)
-        contents.vote(*contents.describe(contents.find(blank, settings, self.threads)), settings)
+        neighbors = contents.describe(contents.find(blank, settings, self.threads))
+        contents.vote(*neighbors, settings, self.threads).breakdown.chances()
 
     def healthy(self) -> bool:
         """Whether every shard can answer. In one process they always can."""

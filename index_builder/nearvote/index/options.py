@@ -9,7 +9,7 @@ from typing import Any, Self, TypedDict, get_args
 
 import numpy as np
 
-from nearvote.contract import InvalidInputError, Kind, Metric, Normalize, Ties, Weights, whole_number
+from nearvote.contract import Effort, InvalidInputError, Kind, Metric, Normalize, Ties, Weights, whole_number
 
 
 class DefaultOptions(TypedDict, total=False):
@@ -32,6 +32,8 @@ class BuildOptions(DefaultOptions, total=False):
     normalize: Normalize | None
     features: str | None
     deskew: bool | None
+    effort: Effort | None
+    learn: bool | None
     size: int | tuple[int, int] | None
     grayscale: bool | None
     columns: Sequence[str] | None
@@ -89,6 +91,8 @@ class Options:
     normalize: Normalize = "center"
     features: str = "pixels"
     deskew: bool = False
+    effort: Effort | None = None
+    learn: bool | None = None  # None leaves it to the features and to validation
     size: int | tuple[int, int] | None = None
     grayscale: bool = False
     columns: tuple[str, ...] = ()
@@ -101,11 +105,14 @@ class Options:
         _choice("metric", self.metric, Metric)
         _choice("kind", self.kind, Kind)
         _choice("normalize", self.normalize, Normalize)
+        if self.effort is not None:
+            _choice("effort", self.effort, Effort)
         if self.nlist is not None and self.kind != "ivf":
             raise InvalidInputError(f"nlist is for kind='ivf', not {self.kind!r}.")
         _assign(
             self,
             deskew=_flag("deskew", self.deskew),
+            learn=None if self.learn is None else _flag("learn", self.learn),
             grayscale=_flag("grayscale", self.grayscale),
             columns=_texts("columns", self.columns),
             nlist=None if self.nlist is None else whole_number("nlist", self.nlist),

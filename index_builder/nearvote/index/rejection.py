@@ -1,10 +1,11 @@
 """Choosing `max_distance`, so that a given share of ordinary images counts as unknown."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from nearvote.contract import InvalidInputError
+from nearvote.contract import Array, InvalidInputError
 from nearvote.index.contents import Contents, Rejection
 from nearvote.index.options import Settings
 from nearvote.runtime import step
@@ -39,6 +40,16 @@ def _measure(contents: Contents, share: float, threads: int) -> float | None:
     ids = contents.catalog.ids()
     if len(ids) < 2:
         return None
+    # A reference lies nearer to its own scene's shots, and under a metric fitted on it, than a new image would.
+    evidence = contents.confidence.evidence(partial(contents.gather, threads))
+    nearest = evidence.distances[:, 0] if contents.learned or not evidence.is_shuffled else np.empty(0)
+    if not len(nearest := nearest[nearest > 0]):
+        nearest = _nearest_others(contents, ids, share, threads)
+    # This method's quantile is the one that a further value passes with the chance `share`, also in a small sample.
+    return float(np.quantile(nearest, 1 - share, method="weibull")) if len(nearest) else None
+
+
+def _nearest_others(contents: Contents, ids: Array, share: float, threads: int) -> Array:
     count = min(len(ids), _MOST_SAMPLED, int(_BEYOND / max(share, 1 / _MOST_SAMPLED)))
     sample = np.sort(np.random.default_rng(0).choice(ids, count, replace=False))
     # A new image has no copy among the references, so a sampled one looks past its own to the nearest that differs.
@@ -48,6 +59,4 @@ def _measure(contents: Contents, share: float, threads: int) -> float | None:
             if (rows := np.flatnonzero(nearest == np.inf)).size:
                 distances = contents.find_others(sample[rows], Settings(k=min(k, len(ids) - 1)), threads).distances
                 nearest[rows] = np.where(distances > 0, distances, np.inf).min(axis=1)
-    nearest = nearest[nearest < np.inf]
-    # This method's quantile is the one that a further value passes with the chance `share`, also in a small sample.
-    return float(np.quantile(nearest, 1 - share, method="weibull")) if len(nearest) else None
+    return np.asarray(nearest[nearest < np.inf])

@@ -14,9 +14,11 @@ from typing import Any, TypeAlias, Unpack
 import numpy as np
 
 from nearvote.contract import Array, IndexInfo, Queries
-from nearvote.features.pipeline import Pipeline
-from nearvote.index.building import Plan, build_shard, finish, plan_build
+from nearvote.features.pipeline import Pipeline, blocks_of
+from nearvote.index.building import Plan, Prepared, build_shard, decide, finish, plan_build
+from nearvote.index.confidence import own_holdout
 from nearvote.index.index import Index
+from nearvote.index.learning import Choice
 from nearvote.index.options import BuildOptions, Options
 from nearvote.index.storage.files import file_errors, scratch_file
 from nearvote.index.storage.folder import check_destination, writing
@@ -106,20 +108,44 @@ def build_with(
         examples = replace(examples, images=examples.images.view(_Unmapping))
     with writing(folder) as writer:
         check_destination(folder, force)
-        pipeline, space, jobs = plan.fitting.stream(examples, partial(_spill, plan, folder), threads)
+        prepared, jobs = plan.fitting.stream(examples, partial(_prepare, plan, folder, threads), threads)
         shards = []
         with step("Building shards", len(jobs)) as advance:
             for job, shard in zip(jobs, run(jobs), strict=True):
                 shards.append(shard)
                 job.scratch.unlink()
                 advance(1)
-        contents = finish(plan, pipeline, space, StoredShards(folder, shards, space, threads), threads)
+        contents = finish(plan, prepared, StoredShards(folder, shards, prepared.space, threads), threads)
         return contents.info(size_of(save_contents(contents, writer, threads)))
 
 
-def _spill(
-    plan: Plan, folder: Path, pipeline: Pipeline, blocks: Iterator[Array]
-) -> tuple[Pipeline, Space, list[ShardJob]]:
+def _prepare(
+    plan: Plan, folder: Path, threads: int, pipeline: Pipeline, blocks: Iterator[Array]
+) -> tuple[Prepared, list[ShardJob]]:
+    holdout = own_holdout(plan.dataset, pipeline, plan.catalog.classes, threads)
+    choice, learned = Choice(plan.options, None), None
+    if plan.learning:  # the metric must be known before any shard's vectors are
+        features = _mapped(blocks, plan.catalog.count, scratch_file(folder))
+        choice, learned = decide(plan, features, holdout, threads)
+        blocks = blocks_of(features)
+        if learned:
+            blocks = map(partial(learned.metric, threads=threads), blocks)
+    space, jobs = _spill(plan, choice.options, folder, blocks)
+    return Prepared(pipeline, holdout, choice, learned, space), jobs
+
+
+def _mapped(blocks: Iterator[Array], count: int, scratch: Path) -> Array:
+    """All the blocks as one array on disk. The commit clears its file."""
+    with step("Reading references", count) as advance:
+        for block in blocks:
+            with file_errors("write", scratch), scratch.open("ab") as file:
+                file.write(np.ascontiguousarray(block).data)
+            advance(len(block))
+    with file_errors("read", scratch):
+        return np.memmap(scratch, block.dtype, "r").reshape(count, -1).view(_Unmapping)
+
+
+def _spill(plan: Plan, options: Options, folder: Path, blocks: Iterator[Array]) -> tuple[Space, list[ShardJob]]:
     scratches = [scratch_file(folder) for _ in plan.shards]
     dtype = ""
 
@@ -136,11 +162,7 @@ def _spill(
             yield block
 
     with step("Reading references", plan.catalog.count) as advance:
-        space = Space.fit(vectors(), plan.options.metric, plan.options.normalize)
+        space = Space.fit(vectors(), options.metric, options.normalize)
     shared = space.export()
     parts = enumerate(zip(plan.shards, scratches, strict=True))
-    return (
-        pipeline,
-        space,
-        [ShardJob(number, ids, scratch, dtype, shared, plan.options) for number, (ids, scratch) in parts],
-    )
+    return space, [ShardJob(number, ids, scratch, dtype, shared, options) for number, (ids, scratch) in parts]

@@ -52,7 +52,7 @@ class Space:
             done = 0
             for block in [vectors] if isinstance(vectors, np.ndarray) else vectors:
                 for part in chunks(*block.shape):
-                    chunk = _checked(block[part], done)
+                    chunk = check_values(block[part], done)
                     divisors[:] = [divisor for divisor in divisors if _as_bytes(chunk, divisor) is not None]
                     done += len(chunk)
                     yield chunk
@@ -66,7 +66,7 @@ class Space:
             raise InvalidInputError(f"Expected vectors of shape (n, {self.width}), but got {vectors.shape}.")
         if vectors.dtype == np.uint8 and self.divisor == 1:
             return np.ascontiguousarray(vectors)
-        vectors = _checked(vectors, first_row)
+        vectors = check_values(vectors, first_row)
         if (pixels := _as_bytes(vectors, self.divisor)) is not None:
             return pixels
         if self.divisor == 1:
@@ -104,7 +104,7 @@ class Space:
         return cls(stored.settings["metric"], normalization, stored.settings["divisor"])
 
 
-def _checked(vectors: Array, first_row: int) -> Array:
+def check_values(vectors: Array, first_row: int = 0) -> Array:
     """The vectors as read-only uint8, float32 or float64, if every value is a number within the limit."""
     if vectors.dtype == np.uint8:
         return read_only(np.ascontiguousarray(vectors))

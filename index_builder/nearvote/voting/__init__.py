@@ -7,18 +7,21 @@ images whose class is known and that were kept out of their own search, along wi
 
 from nearvote.voting.calibration import Calibration
 from nearvote.voting.counting import Rule, share_out, vote
-from nearvote.voting.evidence import Evidence, Examples, Holdout, Search, gather_evidence
-from nearvote.voting.tally import Tally
+from nearvote.voting.evidence import SAMPLE, Evidence, Holdout, Labelled, Search, gather_evidence
+from nearvote.voting.tally import Tally, vote_by_label, votes_of
 
 __all__ = [
+    "SAMPLE",
     "Calibration",
     "Evidence",
-    "Examples",
     "Holdout",
+    "Labelled",
     "Rule",
     "Search",
     "Tally",
     "gather_evidence",
     "share_out",
     "vote",
+    "vote_by_label",
+    "votes_of",
 ]

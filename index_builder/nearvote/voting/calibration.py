@@ -45,19 +45,21 @@ class Calibration:
     def __len__(self) -> int:
         return len(self._truth)
 
-    def chances(self, positions: Array, distances: Array, winners: Array, shares: Shares, rule: Rule) -> Array:
+    def chances(
+        self, positions: Array, distances: Array, winners: Array, shares: Shares, rule: Rule, classes: int
+    ) -> Array:
         """The chance that each entry of `shares` is its query's class, given what `share_out` took and returned."""
-        return self._weigh(positions, distances, rule.k, winners, shares, self._model(rule), _NO_SIGNALS)
+        return _weigh(positions, distances, rule.k, classes, winners, shares, self._model(rule), _NO_SIGNALS)
 
-    def correct(self, rule: Rule) -> Array:
-        """Whether the vote is right, for each image of the evidence."""
-        return np.asarray(vote(self._positions, self._distances, self._sizes, self._within(rule)) == self._truth)
+    def accuracy(self, rule: Rule) -> float:
+        """The share of the evidence that the vote labels rightly."""
+        return float((vote(self._positions, self._distances, self._sizes, self._within(rule)) == self._truth).mean())
 
     def log_loss(self, rule: Rule) -> float:
         """How surprising the evidence's true classes are: a steadier measure than accuracy, where errors are few."""
         rule = self._within(rule)
         winners, shares = share_out(self._positions, self._distances, self._sizes, rule)
-        chances = self.chances(self._positions, self._distances, winners, shares, rule)
+        chances = self.chances(self._positions, self._distances, winners, shares, rule, len(self._sizes))
         given = np.bincount(shares.rows, chances * (shares.positions == self._truth[shares.rows]))
         return float(-np.log(np.maximum(given, 1e-3)).mean())
 
@@ -81,7 +83,7 @@ class Calibration:
         rule = self._within(rule)
         winners, shares = share_out(self._positions, self._distances, self._sizes, rule)
         signals, rows = np.empty((len(shares.values), SIGNALS)), shares.rows
-        chances = self._weigh(self._positions, self._distances, rule.k, winners, shares, model, signals)
+        chances = _weigh(self._positions, self._distances, rule.k, len(self._sizes), winners, shares, model, signals)
         right, won = shares.positions == self._truth[rows], shares.positions == winners[rows]
         # A later class is tried only if all before it were wrong. Any model's chances give that order.
         tried = ~won & (chances >= np.bincount(rows, chances * right)[rows])
@@ -89,13 +91,21 @@ class Calibration:
             model[turn] = _logistic(signals[chosen], right[chosen], model[turn])
         return model
 
-    def _weigh(
-        self, positions: Array, distances: Array, k: int, winners: Array, shares: Shares, model: Array, signals: Array
-    ) -> Array:
-        chances = np.empty(len(shares.values))
-        positions, distances = np.ascontiguousarray(positions, np.int32), np.ascontiguousarray(distances, np.float64)
-        weigh(positions, distances, k, len(self._sizes), winners, *shares, model, chances, signals)
-        return chances
+
+def _weigh(
+    positions: Array,
+    distances: Array,
+    k: int,
+    classes: int,
+    winners: Array,
+    shares: Shares,
+    model: Array,
+    signals: Array,
+) -> Array:
+    chances = np.empty(len(shares.values))
+    positions, distances = np.ascontiguousarray(positions, np.int32), np.ascontiguousarray(distances, np.float64)
+    weigh(positions, distances, k, classes, winners, *shares, model, chances, signals)
+    return chances
 
 
 def _scales(evidence: Evidence) -> tuple[float, float]:

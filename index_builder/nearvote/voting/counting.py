@@ -27,6 +27,13 @@ class Rule(Protocol):
     def balance(self) -> bool: ...
 
 
+class Judgement(Rule, Protocol):
+    """A rule, and how far off the nearest neighbour of a known image may lie."""
+
+    @property
+    def max_distance(self) -> float | None: ...
+
+
 def vote(positions: Array, distances: Array, sizes: Array, rule: Rule) -> Array:
     """The winning class of each query, (n,), by the vote of its first `rule.k` neighbours.
 

@@ -22,6 +22,7 @@ from nearvote.contract.limits import LIMITS, WIDE, Limits, check_memory
 from nearvote.contract.queries import Batch, Picture, Queries, as_batch, columns_of, in_order, needs_form
 from nearvote.contract.results import (
     Array,
+    Effort,
     IndexInfo,
     Kind,
     Metric,
@@ -43,6 +44,7 @@ __all__ = [
     "DamagedIndexError",
     "DatasetError",
     "DeadlineError",
+    "Effort",
     "Form",
     "IndexInfo",
     "InvalidInputError",

@@ -2,10 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from nearvote.contract.checks import whole_number
+from nearvote.contract.limits import check_memory
+from nearvote.contract.shares import Breakdown, Settled
 
 Array: TypeAlias = NDArray[Any]
 
@@ -13,6 +18,7 @@ Metric: TypeAlias = Literal["l2", "l1", "cosine"]
 Kind: TypeAlias = Literal["auto", "flat", "ivf", "sieve"]
 Normalize: TypeAlias = Literal["center", "minmax", "standardize", "none"]
 Weights: TypeAlias = Literal["uniform", "distance", "softmax"]
+Effort: TypeAlias = Literal["fast", "balanced", "best", "plain"]
 Ties: TypeAlias = Literal["nearest", "lowest"]
 
 
@@ -27,15 +33,40 @@ class Neighbors:
     version: str  # of the index that answered
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Votes:
     """Each query's label, and the evidence for it."""
 
     labels: Array  # (n,)
-    probabilities: NDArray[np.float64]  # (n, classes); rows sum to 1
     classes: Array  # (classes,), sorted
     known: NDArray[np.bool_]  # (n,); False where even the nearest neighbour lies beyond `max_distance`
     neighbors: Neighbors
+    breakdown: Breakdown = field(repr=False)
+
+    @cached_property
+    def probabilities(self) -> NDArray[np.float64]:
+        """Each class's share of the vote, (n, classes). Rows sum to 1."""
+        count, classes = len(self.labels), len(self.classes)
+        check_memory(8 * count * classes, f"{count:,} x {classes:,} probabilities", "Use top(n), or split the batch.")
+        return self.breakdown.shares().dense(classes)
+
+    @property
+    def confidence(self) -> NDArray[np.float64]:
+        """The calibrated chance that each label is right, (n,)."""
+        return self.breakdown.shares().greatest(self.breakdown.chances())
+
+    def top(self, n: int) -> tuple[Array, NDArray[np.float64]]:
+        """Each query's n likeliest labels and their calibrated chances, both (queries, n), with `labels` first.
+
+        An index of fewer than n classes gives them all.
+        """
+        n, classes = min(whole_number("n", n), len(self.classes)), len(self.classes)
+        check_memory(32 * len(self.labels) * n, f"{len(self.labels):,} x {n:,} labels", "Lower n, or split the batch.")
+        positions, chances = self.breakdown.shares().likeliest(self.breakdown.chances(), n, classes)
+        return self.classes[positions], chances
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Votes, (self.labels, self.classes, self.known, self.neighbors, Settled.of([self.breakdown]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,3 +94,5 @@ class IndexInfo:
     max_distance: float | None
     resizes: bool = False  # it was built from pictures, so it takes 8-bit arrays of any size as it does those
     choices: Mapping[str, Any] = field(default_factory=dict, hash=False)  # the options that read its source
+    learned: bool = False  # whether distances are measured after a metric that was learned from the labels
+    effort: Effort | None = None  # an encoder's point between accuracy and time

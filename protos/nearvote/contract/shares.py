@@ -1,9 +1,13 @@
 """A vote in sparse form: only the classes that got any of it."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from nearvote.contract.errors import UnsupportedError
 
 
 class Shares(NamedTuple):
@@ -23,6 +27,10 @@ class Shares(NamedTuple):
         table = np.zeros((len(self.counts), classes))
         table[self.rows, self.positions] = self.values
         return table
+
+    def greatest(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Of one value for each entry, each query's greatest."""
+        return np.maximum.reduceat(values, np.cumsum(self.counts) - self.counts)
 
     def likeliest(self, chances: NDArray[np.float64], count: int, classes: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """The positions and chances of each query's `count` likeliest classes, given each entry's chance.
@@ -45,3 +53,38 @@ class Shares(NamedTuple):
             left = np.clip(left, 0, np.minimum.reduceat(chances, starts))
             likelihoods[empty] = left[empty.nonzero()[0]]
         return positions, likelihoods
+
+
+class Breakdown(Protocol):
+    """How a vote was divided. It may be worked out only now, for the caller who asks."""
+
+    def shares(self) -> Shares:
+        """Each class's share of the vote."""
+
+    def chances(self) -> NDArray[np.float64]:
+        """The calibrated chance of each entry of `shares`. A query's winner has the highest."""
+
+
+@dataclass(frozen=True)
+class Settled:
+    """A breakdown that holds nothing but its arrays."""
+
+    divided: Shares
+    calibrated: NDArray[np.float64] | str  # or the reason why there are no chances
+
+    @classmethod
+    def of(cls, parts: Sequence[Breakdown]) -> Self:
+        """The parts' queries, one after another."""
+        shares = Shares(*map(np.concatenate, zip(*(part.shares() for part in parts), strict=True)))
+        try:
+            return cls(shares, np.concatenate([part.chances() for part in parts]))
+        except UnsupportedError as error:
+            return cls(shares, str(error))
+
+    def shares(self) -> Shares:
+        return self.divided
+
+    def chances(self) -> NDArray[np.float64]:
+        if isinstance(self.calibrated, str):
+            raise UnsupportedError(self.calibrated)
+        return self.calibrated

@@ -512,6 +512,7 @@ class Shares(_message.Message):
     COUNTS_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     PROBABILITIES_FIELD_NUMBER: _builtins.int
+    CHANCES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For each query, how many entries of the other two lists are its own."""
@@ -524,16 +525,23 @@ class Shares(_message.Message):
     def probabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Each class's share of its query's vote. A query's shares sum to 1."""
 
+    @_builtins.property
+    def chances(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The calibrated chance that each class is its query's. The query's label has the highest, which is its confidence.
+        The classes without a vote share what is left of 1.
+        """
+
     def __init__(
         self,
         *,
         counts: _abc.Iterable[_builtins.int] | None = ...,
         labels: Global___Labels | None = ...,
         probabilities: _abc.Iterable[_builtins.float] | None = ...,
+        chances: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "labels", b"labels", "probabilities", b"probabilities"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chances", b"chances", "counts", b"counts", "labels", b"labels", "probabilities", b"probabilities"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -612,6 +620,8 @@ class IndexInfo(_message.Message):
     COLUMNS_FIELD_NUMBER: _builtins.int
     RESIZES_FIELD_NUMBER: _builtins.int
     CHOICES_FIELD_NUMBER: _builtins.int
+    LEARNED_FIELD_NUMBER: _builtins.int
+    EFFORT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What requests call it."""
     version: _builtins.str
@@ -634,6 +644,10 @@ class IndexInfo(_message.Message):
     """Whether it was built from pictures, and so resizes an 8-bit tensor of any size as it does those."""
     choices: _builtins.str
     """The options that decided how its source was read, such as the column of labels, as a JSON object."""
+    learned: _builtins.bool
+    """Whether distances are measured after a metric that was learned from the labels."""
+    effort: _builtins.str
+    """An encoder's point between accuracy and time: "fast", "balanced", "best" or "plain". Empty for other features."""
     @_builtins.property
     def classes(self) -> Global___Labels:
         """The distinct labels, sorted."""
@@ -678,10 +692,12 @@ class IndexInfo(_message.Message):
         columns: _abc.Iterable[_builtins.str] | None = ...,
         resizes: _builtins.bool = ...,
         choices: _builtins.str = ...,
+        learned: _builtins.bool = ...,
+        effort: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "defaults", b"defaults"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["choices", b"choices", "class_sizes", b"class_sizes", "classes", b"classes", "columns", b"columns", "count", b"count", "defaults", b"defaults", "features", b"features", "given_shape", b"given_shape", "kind", b"kind", "metric", b"metric", "name", b"name", "normalize", b"normalize", "resizes", b"resizes", "shape", b"shape", "shards", b"shards", "size_bytes", b"size_bytes", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["choices", b"choices", "class_sizes", b"class_sizes", "classes", b"classes", "columns", b"columns", "count", b"count", "defaults", b"defaults", "effort", b"effort", "features", b"features", "given_shape", b"given_shape", "kind", b"kind", "learned", b"learned", "metric", b"metric", "name", b"name", "normalize", b"normalize", "resizes", b"resizes", "shape", b"shape", "shards", b"shards", "size_bytes", b"size_bytes", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -16,10 +16,11 @@ _LEADERS = 10
 
 def write_tuning_report(tuning: Tuning, path: str | os.PathLike[str]) -> None:
     """Write the page: a panel for each way of measuring distance, with a curve for each weighting."""
-    ranked = summaries.leaders(tuning)
+    ranked = tuning.ranked
     panels: dict[str, dict[str, list[Trial]]] = defaultdict(lambda: defaultdict(list))  # both levels the best first
     for trial in ranked:
-        panels[f"{trial.metric} on {trial.features}, normalize {trial.normalize}"][trial.weights].append(trial)
+        metric = f"learned {trial.metric}" if trial.learn else trial.metric
+        panels[f"{metric} on {trial.features}, normalize {trial.normalize}"][trial.weights].append(trial)
     shown = dict(list(panels.items())[:_PANELS])
     shares = [s for panel in shown.values() for trials in panel.values() for t in trials for s in t.fold_accuracy]
     styles = dict(zip(get_args(Weights), plots.styles(len(get_args(Weights))), strict=True))

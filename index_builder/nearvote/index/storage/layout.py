@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from nearvote.contract import DamagedIndexError, StorageError, UnsupportedError
 from nearvote.features.pipeline import Pipeline
 from nearvote.index.catalog import Catalog
+from nearvote.index.confidence import Confidence
 from nearvote.index.contents import Contents, Rejection
+from nearvote.index.learning import Learned
 from nearvote.index.options import Settings
 from nearvote.index.shards import Engine, Shards, each
 from nearvote.index.storage.files import read_array, stored_bytes, write_array
@@ -47,6 +50,7 @@ def save_contents(contents: Contents, writer: Writer, threads: int) -> Manifest:
         space=_write_part(folder, "space", contents.space.export(), 1),
         shards=shards,
     )
+    manifest["fitted"] = {name: _write_part(folder, name, part, 1) for name, part in _fitted(contents, threads).items()}
     writer.commit(manifest)
     return manifest
 
@@ -86,11 +90,16 @@ def editable_shards(folder: Path, threads: int, manifest: Manifest, space: Space
     return local_shards(folder, True, threads, manifest, space)
 
 
-def stored_size(contents: Contents) -> int:
+def stored_size(contents: Contents, threads: int) -> int:
     """The bytes that the data files take, or would take."""
-    shared = contents.catalog.export(), contents.space.export()
+    shared = contents.catalog.export(), contents.space.export(), *_fitted(contents, threads).values()
     parts = chain(shared, (searcher.export() for searcher in _searchers(contents)))
     return sum(stored_bytes(name, array) for part in parts for name, array in part.arrays.items())
+
+
+def _fitted(contents: Contents, threads: int) -> dict[str, Stored]:
+    parts = {"confidence": contents.confidence.export(partial(contents.gather, threads))}
+    return {**parts, "learned": contents.learned.export()} if contents.learned else parts
 
 
 def _searchers(contents: Contents) -> Iterable[Searcher]:
@@ -104,6 +113,8 @@ def _searchers(contents: Contents) -> Iterable[Searcher]:
 
 def _read_contents(folder: Path, manifest: Manifest, open_shards: Callable[[Manifest, Space], Engine]) -> Contents:
     space = Space.restore(_read_part(folder, manifest["space"], False, 1))
+    # Only a new fit reads all of the learned part's features, so they stay on disk.
+    fitted = {name: _read_part(folder, part, name == "learned", 1) for name, part in manifest.get("fitted", {}).items()}
     return Contents(
         metric=manifest["metric"],
         normalize=manifest["normalize"],
@@ -113,6 +124,8 @@ def _read_contents(folder: Path, manifest: Manifest, open_shards: Callable[[Mani
         searcher=open_shards(manifest, space),
         defaults=Settings(**manifest["defaults"]),
         rejection=Rejection(**manifest["rejection"]),
+        learned=Learned.restore(fitted["learned"]) if "learned" in fitted else None,
+        confidence=Confidence.restore(fitted["confidence"]) if "confidence" in fitted else Confidence(),
         version=manifest["version"],
     )
 

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, cast
+from typing import Any, NotRequired, TypeAlias, TypedDict, cast
 
 import xxhash
 
@@ -43,6 +43,7 @@ class Manifest(TypedDict):
     catalog: Part
     space: Part
     shards: list[Shard]
+    fitted: NotRequired[dict[str, Part]]  # the evidence for confidence, and any learned metric
 
 
 def as_folder(path: Location) -> Path:
@@ -91,7 +92,7 @@ def encode_manifest(manifest: Manifest) -> bytes:
 
 def files_of(manifest: Manifest) -> Iterator[File]:
     """Every data file that the manifest names."""
-    for part in (manifest["catalog"], manifest["space"], *manifest["shards"]):
+    for part in (manifest["catalog"], manifest["space"], *manifest["shards"], *manifest.get("fitted", {}).values()):
         yield from part["files"].values()
 
 

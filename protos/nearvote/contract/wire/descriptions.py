@@ -12,7 +12,7 @@ from nearvote.v1 import classifier_pb2 as pb
 
 _DEFAULTS = ("k", "weights", "ties", "balance", "recall", "max_distance")
 _TUPLES = ("class_sizes", "shape", "given_shape", "columns")
-_SCALARS = ("version", "count", "metric", "kind", "normalize", "features", "shards", "size_bytes", "resizes")
+_SCALARS = ("version", "count", "metric", "kind", "normalize", "features", "shards", "size_bytes", "resizes", "learned")
 
 
 def encode_info(name: str, info: IndexInfo) -> pb.IndexInfo:
@@ -21,6 +21,7 @@ def encode_info(name: str, info: IndexInfo) -> pb.IndexInfo:
         name=name,
         classes=encode_labels(list(info.classes), isinstance(info.classes[0], str)),
         defaults=encode_options({option: getattr(info, option) for option in _DEFAULTS}),
+        effort=info.effort or "",
         choices=json.dumps(info.choices),
         **{field: getattr(info, field) for field in _SCALARS + _TUPLES},
     )
@@ -31,6 +32,7 @@ def decode_info(message: pb.IndexInfo) -> IndexInfo:
     values: dict[str, Any] = {"max_distance": None, **decode_options(message.defaults)}
     values |= {field: getattr(message, field) for field in _SCALARS}
     values |= {field: tuple(getattr(message, field)) for field in _TUPLES}
+    values["effort"] = message.effort or None
     values["choices"] = json.loads(message.choices or "{}")
     return IndexInfo(classes=tuple(decode_labels(message.classes).tolist()), **values)
 

@@ -4,11 +4,14 @@ Replies are columns of plain values, so no Python loop runs over the queries. An
 messages as one with their lists joined, a batch's reply is just the bytes of its parts' replies.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from nearvote.contract.errors import UnsupportedError
 from nearvote.contract.results import Array, Neighbors, Votes
+from nearvote.contract.shares import Shares
 from nearvote.contract.texts import is_text, text_array
 from nearvote.v1 import classifier_pb2 as pb
 
@@ -49,12 +52,9 @@ def decode_neighbors(reply: pb.SearchResponse | pb.ClassifyResponse, dtype: np.d
 def encode_votes(votes: Votes, counts: list[int]) -> list[bytes]:
     """One `ClassifyResponse` for each run of `counts` queries."""
     labels, known, are_strings = votes.labels.tolist(), votes.known.tolist(), is_text(votes.classes)
-    rows, columns = votes.probabilities.nonzero()
-    if len(labels) == 1:  # the common call, where each further numpy routine costs more than all the rest here
-        places, voted_counts = columns, [len(columns)]
-    else:
-        places, voted_counts = rows * len(votes.classes) + columns, np.bincount(rows).tolist()
-    voted, probabilities = votes.classes.take(columns).tolist(), votes.probabilities.take(places).tolist()
+    counted, positions, values = votes.breakdown.shares()
+    voted_counts, voted, probabilities = counted.tolist(), votes.classes.take(positions).tolist(), values.tolist()
+    chances = votes.breakdown.chances().tolist()
     replies = []
     run = voted_run = slice(0)
     for count, neighbors in zip(counts, _neighbor_fields(votes.neighbors, counts), strict=True):
@@ -64,6 +64,7 @@ def encode_votes(votes: Votes, counts: list[int]) -> list[bytes]:
             "counts": voted_counts[run],
             "labels": encode_labels(voted[voted_run], are_strings),
             "probabilities": probabilities[voted_run],
+            "chances": chances[voted_run],
         }
         reply = pb.ClassifyResponse(
             version=votes.neighbors.version,
@@ -82,15 +83,27 @@ def encode_classes(classes: Array) -> bytes:
 
 
 def decode_votes(reply: pb.ClassifyResponse, classes: Array) -> Votes:
-    """The votes in a reply, with a column of probabilities for each of its version's `classes`."""
-    labels, shares = decode_labels(reply.labels, classes.dtype), reply.shares
-    probabilities = np.zeros((len(labels), len(classes)))
-    places = classes.searchsorted(decode_labels(shares.labels, classes.dtype))
-    if len(labels) > 1:
-        places += np.arange(0, probabilities.size, len(classes)).repeat(shares.counts[:])
-    probabilities.put(places, shares.probabilities[:])
-    known = np.array(reply.known[:], np.bool_)
-    return Votes(labels, probabilities, classes, known, decode_neighbors(reply, classes.dtype))
+    """The votes in a reply, given its version's `classes`."""
+    labels, known = decode_labels(reply.labels, classes.dtype), np.array(reply.known[:], np.bool_)
+    return Votes(labels, classes, known, decode_neighbors(reply, classes.dtype), _Received(reply.shares, classes))
+
+
+@dataclass(slots=True)
+class _Received:
+    """A breakdown that is decoded when it is read."""
+
+    message: pb.Shares
+    classes: Array
+
+    def shares(self) -> Shares:
+        message = self.message
+        positions = self.classes.searchsorted(decode_labels(message.labels, self.classes.dtype))
+        return Shares(np.array(message.counts[:], np.intp), positions, np.array(message.probabilities[:]))
+
+    def chances(self) -> Array:
+        if len(self.message.chances) != len(self.message.probabilities):
+            raise UnsupportedError("This server gives no confidence. Upgrade nearvote there, or use probabilities.")
+        return np.array(self.message.chances[:])
 
 
 def _neighbor_fields(found: Neighbors, counts: list[int]) -> list[Any]:

@@ -7,11 +7,13 @@ from itertools import product
 from typing import Any, NamedTuple, get_args
 
 from nearvote.contract import InvalidInputError, Metric, Normalize, Weights
+from nearvote.features import Extractor
+from nearvote.index.building import may_learn, suggested
 from nearvote.index.options import Options, Settings
 
 _log = logging.getLogger("nearvote")
 
-AXES = ("k", "metric", "weights", "normalize")
+AXES = ("k", "metric", "weights", "normalize", "learn")
 _USUAL_KS = (1, 3, 5, 7, 10, 15, 20, 30, 50)
 
 
@@ -21,6 +23,7 @@ class Search(NamedTuple):
     metric: Metric
     normalize: Normalize
     votes: list[Settings]
+    learn: bool = False
 
 
 def as_list(name: str, values: Any) -> list[Any]:
@@ -36,25 +39,39 @@ def as_list(name: str, values: Any) -> list[Any]:
 
 
 def plan_searches(
-    axes: Mapping[str, list[Any]], shared: Mapping[str, Any], suggested: Mapping[str, Any], explore: bool
+    axes: Mapping[str, list[Any]], shared: Mapping[str, Any], extractor: Extractor, explore: bool
 ) -> list[Search]:
     """Check the grid, and fill in the axes that are empty.
 
-    `shared` holds the vote's other options, and `suggested` the features' defaults. An empty `metric` or `weights` gets
-    every value that makes sense if `explore` is set, and otherwise an index's default.
+    `shared` holds the vote's other options. An empty `metric` or `weights` gets every value that makes sense if
+    `explore` is set, and otherwise an index's default. An empty `learn` gets both where a build would validate it.
     """
+    learns = [Options(learn=learn).learn for learn in axes["learn"]] or [False, True][
+        : 1 + may_learn(extractor, shared)
+    ]
+    voting = {name: shared.get(name) for name in ("ties", "balance")}
+    return [
+        search._replace(learn=bool(learn))
+        for learn in learns
+        for search in _searches(axes, voting, suggested(extractor, bool(learn)), explore)
+    ]
+
+
+def _searches(
+    axes: Mapping[str, list[Any]], shared: Mapping[str, Any], defaults: Mapping[str, Any], explore: bool
+) -> list[Search]:
     ks = sorted(Settings(k=k).k for k in axes["k"] or _USUAL_KS)
     if axes["metric"]:
         metrics = axes["metric"]
     elif axes["weights"] == ["softmax"]:
         metrics = ["cosine"]
     else:
-        metrics = list(get_args(Metric)) if explore and "metric" not in suggested else [None]
+        metrics = list(get_args(Metric)) if explore and "metric" not in defaults else [None]
     weightings = axes["weights"] or (list(get_args(Weights)) if explore else [None])
 
     searches = []
     for metric, normalize in product(metrics, axes["normalize"] or [None]):
-        options = Options.parse({**shared, "metric": metric, "normalize": normalize}, suggested)
+        options = Options.parse({**shared, "metric": metric, "normalize": normalize}, defaults)
         usable = [weights for weights in weightings if weights != "softmax" or options.metric == "cosine"]
         if axes["weights"] and usable != weightings:
             _log.warning("Leaving out softmax weights for %s: they need the cosine metric.", options.metric)

@@ -10,12 +10,13 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
+from nearvote.analysis.tuning.folds import Splitting
 from nearvote.contract import InvalidInputError
-from nearvote.datasets import load, load_sample
+from nearvote.datasets import Dataset, load, load_sample
 from nearvote.features.gradients import Gradients
 from nearvote.index import Index, build_tuned, tune
-from nearvote.index.tuning_folds import Splitting
 from tests import oracle
+from tests.voting.scenes import cloud, shots
 
 CIFAR_KS = [1, 3, 5, 8, 10, 12, 15, 20, 50, 100]
 CIFAR_CORRECT = [
@@ -118,7 +119,16 @@ def test_a_listed_grid_gets_nothing_added():
         ("cosine", "none", "uniform", 3),
     ]
     row = json.loads(json.dumps(dataclasses.asdict(tuning.best)))
-    assert list(row) == ["k", "metric", "weights", "normalize", "features", "fold_accuracy"]
+    assert list(row) == [
+        "k",
+        "metric",
+        "weights",
+        "normalize",
+        "features",
+        "fold_accuracy",
+        "learn",
+        "cautious_accuracy",
+    ]
     assert tuning.best.spread == pytest.approx(np.std(row["fold_accuracy"]))
 
 
@@ -135,8 +145,8 @@ def test_softmax_is_left_out_of_other_metrics_with_a_message(caplog):
 
 def test_features_are_an_axis_and_deskew_goes_to_gradients():
     sample = load_sample()
-    tuning = tune(sample.images[:1000], sample.labels[:1000], k=5, features=["pixels", "gradients"], deskew=True)
-    assert grid_of(tuning, "features") == [("pixels",), ("gradients",)]
+    tuning = tune(sample.images[:300], sample.labels[:300], k=5, features=["pixels", "gradients"], deskew=True)
+    assert grid_of(tuning, "features", "learn") == [("pixels", False), ("gradients", False), ("gradients", True)]
     assert (tuning.build_options["features"], tuning.build_options["deskew"]) == ("gradients", True)
 
 
@@ -199,6 +209,14 @@ def test_a_nan_is_named_by_its_row_in_the_whole_set():
         ({"holdout": 0.999}, "leaves no references"),
         ({"queries": 3}, "queries must be a whole number from 5"),
         ({"seed": -1}, "seed must be"),
+        ({"learn": "yes"}, "learn must be"),
+        ({"effort": "fast"}, "effort goes with"),
+        ({"groups": [1, 2]}, "one value for each of the 90"),
+        ({"groups": [1] * 90}, "one group"),
+        ({"groups": range(90), "contiguous": True}, "groups decide"),
+        ({"validate": blobs(9), "folds": 3}, "in place of folds"),
+        ({"validate": (blobs(9)[0], [7] * 9)}, "No image in validate"),
+        ({"validate": "val"}, "takes a data set"),
         ({"deskew": True}, "deskew goes with"),
     ],
 )
@@ -227,6 +245,7 @@ def test_build_tuned_stores_the_winner_and_extracts_features_once(tmp_path, monk
     index.save(tmp_path)
     info = Index.open(tmp_path).info()
     assert (info.k, info.weights, info.metric, info.ties) == (tuning.best.k, tuning.best.weights, "l1", "lowest")
+    assert info.learned == tuning.best.learn
     assert index.search(images[3], k=1).names.item() == "3"
 
 
@@ -238,3 +257,44 @@ def test_no_image_is_labelled_by_its_own_copy(splitting):
     twice = tune(np.tile(images, (2, 1)), np.tile(labels, 2), k=1, metric="l2", weights="uniform", **splitting)
     assert twice.best.fold_accuracy == once.best.fold_accuracy
     assert twice.best.mean < 0.2
+
+
+def test_repeated_shots_show_two_figures_and_the_cautious_one_decides():
+    vectors, labels, _ = shots(240, 1)
+    grid = {"k": [1, 50], "metric": "l2", "weights": "uniform"}
+    tuning, shuffled = tune(vectors, labels, **grid), tune(vectors, labels, **grid, shuffled=True)
+    assert grid_of(tuning, "fold_accuracy") == grid_of(shuffled, "fold_accuracy")
+    assert (shuffled.best.k, shuffled.best.cautious_accuracy) == (1, ())
+    queries, truth = cloud(2000, 2)
+    on_new = {k: (Index.build(vectors, labels).classify(queries, k).labels == truth).mean() for k in grid["k"]}
+    assert tuning.best.k == max(on_new, key=on_new.get) == 50
+    assert tuning.trials[0].cautious < on_new[1] + 0.05 < 0.8 < tuning.trials[0].mean
+
+
+def test_named_groups_stay_whole():
+    vectors, labels, groups = shots(60, 1)
+    named = [f"scene {group}" for group in groups]
+    for fold in Splitting().split_groups(labels, groups):
+        assert not set(groups[fold.scored]) & set(groups[fold.references])
+    given = tune(vectors, labels, k=1, metric="l2", groups=named)
+    assert given == tune(Dataset(vectors, labels, groups=np.array(named)), k=1, metric="l2")
+    assert (given.scheme, sum(given.fold_sizes), given.best.cautious_accuracy) == ("groups", 360, ())
+    assert given.best.mean < 0.7
+
+
+def test_a_val_split_scores_what_the_built_index_would():
+    (vectors, labels), validation = cloud(300, 1), Dataset(*cloud(200, 2))
+    grid = {"k": [1, 9], "learn": [False, True]}
+    tuning = tune(Dataset(vectors, labels, validation=lambda: validation), **grid)
+    assert tuning == tune(vectors, labels, validate=(validation.images, validation.labels), **grid)
+    assert (tuning.scheme, tuning.fold_sizes) == ("validation", (200,))
+    for trial in tuning.trials:
+        index = Index.build(vectors, labels, **dataclasses.replace(tuning, trials=(trial,)).build_options)
+        assert trial.fold_accuracy == ((index.classify(validation).labels == validation.labels).mean(),)
+
+
+def test_the_metric_is_learned_inside_each_fold():
+    rng = np.random.default_rng(0)
+    best = tune(rng.normal(size=(200, 150)), rng.integers(2, size=200), k=5, learn=True).best
+    assert best.learn
+    assert max(best.mean, best.cautious) < 0.65, "the labels are random"

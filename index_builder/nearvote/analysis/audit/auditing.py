@@ -5,12 +5,12 @@ from numbers import Real
 
 import numpy as np
 
+from nearvote.analysis.audit.duplicates import Graph, find_groups
 from nearvote.contract import Array, InvalidInputError, Queries
-from nearvote.index.audit_duplicates import Graph, find_groups
 from nearvote.index.index import Index
 from nearvote.index.options import Settings
-from nearvote.index.voting import vote
 from nearvote.runtime import step
+from nearvote.voting import vote
 
 _NEIGHBORS = 20
 _NEAR = 0.2  # of the usual distance to the last of those neighbours
@@ -75,6 +75,7 @@ def audit(index: Index, test: Queries | None = None, *, near_distance: float | N
     if len(index) < 2:
         raise InvalidInputError("An audit compares references with each other, and the index holds only 1.")
     tested = None if test is None else index.prepare(test)  # a mistake here should not wait for the search
+    index = index.unlearned()  # a learned metric has drawn each reference toward its label, right or wrong
     graph = _search_self(index)
     cosine = index.info().metric == "cosine"
     same = _COSINE_ROUNDING if cosine else 0.0
@@ -129,7 +130,7 @@ def _suspects(index: Index, graph: Graph) -> tuple[Suspect, ...]:
     for k in np.unique(voters).tolist():
         rows = np.flatnonzero(voters == k)
         positions = own[graph.rows[rows]]
-        suggested[rows] = vote(positions, graph.distances[rows], sizes, Settings(k=k), probabilities=False)[0]
+        suggested[rows] = vote(positions, graph.distances[rows], sizes, Settings(k=k))
 
     voting = np.arange(most) < voters[:, None]
     against, support = (_witnesses(graph, voting, own, labels) for labels in (suggested, own))

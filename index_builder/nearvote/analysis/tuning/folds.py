@@ -8,9 +8,9 @@ from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
-from nearvote.contract import WIDE, Array, InvalidInputError, whole_number
+from nearvote.contract import Array, InvalidInputError, whole_number
+from nearvote.voting.lookalikes import copy_groups, deal
 
 _log = logging.getLogger("nearvote")
 _FOLDS = 5
@@ -32,6 +32,7 @@ class Splitting:
     contiguous: bool = False
     queries: int | None = None
     seed: int = 0
+    shuffled: bool = False  # and nothing else: no val split, groups or look-alikes
 
     def __post_init__(self) -> None:
         if self.folds is not None and self.holdout is not None:
@@ -41,11 +42,12 @@ class Splitting:
         if self.folds is not None:
             whole_number("folds", self.folds, 2)
         if self.queries is not None:
-            whole_number("queries", self.queries, self._rounds)
+            whole_number("queries", self.queries, self.rounds)
         whole_number("seed", self.seed, 0)
 
     @property
-    def _rounds(self) -> int:
+    def rounds(self) -> int:
+        """How many folds are scored."""
         return 1 if self.holdout else self.folds or _FOLDS
 
     def split(self, classes: Array, vectors: Array) -> list[Fold]:
@@ -53,10 +55,28 @@ class Splitting:
 
         Images with equal `vectors` stay together, or each would be labelled by its own copy and k=1 would win.
         """
-        originals = _first_copies(vectors) if vectors.shape[1] >= WIDE else np.arange(len(classes))
+        originals = copy_groups(vectors)
         distinct = np.unique(originals)
         chosen = [self._held_out(classes[distinct], self.holdout)] if self.holdout else self._blocks(classes[distinct])
         parts = [np.flatnonzero(np.isin(originals, distinct[part])) for part in chosen]
+        return self._folds(classes, parts, quiet=False)
+
+    def split_groups(self, classes: Array, groups: Array, *, quiet: bool = False) -> list[Fold]:
+        """Divide the images so that each group stays whole. Fewer groups than folds make a fold each."""
+        if (count := len(np.unique(groups))) < 2:
+            raise InvalidInputError("All images are in one group, and tuning needs at least 2 to hold one out.")
+        if self.holdout:
+            turns = deal(classes, groups, min(count, max(2, round(1 / self.holdout))), self.seed)
+            return self._folds(classes, [np.flatnonzero(turns == 0)], quiet)
+        turns = deal(classes, groups, min(count, self.rounds), self.seed)
+        return self._folds(classes, [np.flatnonzero(turns == turn) for turn in range(turns.max() + 1)], quiet)
+
+    def beside(self, references: int, held_out: int) -> Fold:
+        """The one round of a set that is held out already, and whose rows follow the references'."""
+        scored = np.random.default_rng(self.seed).permutation(held_out)[: self.queries]
+        return Fold(np.arange(references), references + np.sort(scored))
+
+    def _folds(self, classes: Array, parts: list[Array], quiet: bool) -> list[Fold]:
         rng, sizes = np.random.default_rng(self.seed), np.bincount(classes)
         folds, orphans = [], 0
         for number, part in enumerate(parts):
@@ -66,7 +86,7 @@ class Splitting:
                 scored = rng.choice(part, min(share, len(part)), replace=False)
             folds.append(Fold(np.delete(np.arange(len(classes)), part), np.sort(scored)))
             orphans += int((np.bincount(classes[part], minlength=len(sizes)) == sizes)[classes[scored]].sum())
-        if orphans:
+        if orphans and not quiet:
             _log.warning(
                 "%s scored images have no reference of their class outside their own fold, so they count as wrong.",
                 f"{orphans:,}",
@@ -74,19 +94,19 @@ class Splitting:
         return folds
 
     def _blocks(self, classes: Array) -> list[Array]:
-        if len(classes) < self._rounds:
-            raise InvalidInputError(f"{self._rounds:,} folds need as many different images, not {len(classes):,}.")
+        if len(classes) < self.rounds:
+            raise InvalidInputError(f"{self.rounds:,} folds need as many different images, not {len(classes):,}.")
         if self.contiguous and _in_runs(classes):
             # Dealing each class's rows to the folds in turn gives the blocks' sizes, and sorting the turns joins them.
-            order, turns = np.argsort(classes, kind="stable"), np.arange(len(classes)) % self._rounds
+            order, turns = np.argsort(classes, kind="stable"), np.arange(len(classes)) % self.rounds
             turns = turns[np.lexsort((turns, classes[order]))]
-            return [order[turns == turn] for turn in range(self._rounds)]
+            return [order[turns == turn] for turn in range(self.rounds)]
         if self.contiguous:
-            return np.array_split(np.arange(len(classes)), self._rounds)
+            return np.array_split(np.arange(len(classes)), self.rounds)
         from sklearn.model_selection import KFold, StratifiedKFold
 
-        can_stratify = np.bincount(classes).max() >= self._rounds
-        splitter = (StratifiedKFold if can_stratify else KFold)(self._rounds, shuffle=True, random_state=self._state)
+        can_stratify = np.bincount(classes).max() >= self.rounds
+        splitter = (StratifiedKFold if can_stratify else KFold)(self.rounds, shuffle=True, random_state=self._state)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of small classes, which `split` reports
             return [scored for _, scored in splitter.split(classes, classes)]
 
@@ -121,10 +141,3 @@ def _in_runs(classes: Array) -> bool:
     sizes = np.bincount(classes)
     if_sorted, if_shuffled = np.count_nonzero(sizes) - 1, len(classes) - sizes @ sizes / len(classes)
     return bool(2 * np.count_nonzero(np.diff(classes)) < if_sorted + if_shuffled)
-
-
-def _first_copies(vectors: Array) -> Array:
-    """For each row, the first row that equals it."""
-    firsts: dict[bytes, int] = {}
-    digests = (xxhash.xxh3_128_digest(vector.tobytes()) for vector in vectors)
-    return np.array([firsts.setdefault(digest, row) for row, digest in enumerate(digests)])

@@ -9,7 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from nearvote.contract import ConflictError, InvalidInputError
 from nearvote.index import Index, Settings, vote_by_label
-from nearvote.index.voting import vote
+from nearvote.voting import share_out, vote
 
 
 def plain_vote(positions, distances, sizes, settings):
@@ -38,16 +38,17 @@ def test_every_rule_matches_its_definition(weights, ties, seed, k, classes, bala
     positions = rng.integers(classes, size=(12, k + 2))
     distances = np.sort(rng.choice([0, 0.25, 0.5, 1], positions.shape), axis=1)
     sizes = rng.choice([10, 20, 30], classes)
-    settings = Settings(k=k, weights=weights, ties=ties, balance=balance, max_distance=0.25)
+    settings = Settings(k=k, weights=weights, ties=ties, balance=balance)
 
-    winners, shares, known = vote(positions, distances, sizes, settings)
+    winners, divided = share_out(positions, distances, sizes, settings)
+    shares = divided.dense(classes)
 
     for row in range(12):
         winner, expected = plain_vote(positions[row, :k].tolist(), distances[row, :k].tolist(), sizes, settings)
         assert winners[row] == winner
         np.testing.assert_allclose(shares[row], expected)
-    np.testing.assert_array_equal(known, distances[:, 0] <= 0.25)
-    np.testing.assert_array_equal(vote(positions, distances, sizes, settings, probabilities=False)[0], winners)
+    assert (np.diff(divided.rows * classes + divided.positions) > 0).all()
+    np.testing.assert_array_equal(vote(positions, distances, sizes, settings), winners)
 
 
 @pytest.mark.parametrize("weights", ["uniform", "distance"])
@@ -85,8 +86,8 @@ def test_balance_lets_a_small_class_win():
 
 @pytest.mark.parametrize(("weights", "distances"), [("distance", [1e-308, 1e-308, 1]), ("softmax", [100, 100, 200])])
 def test_extreme_distances_give_probabilities(weights, distances):
-    _, shares, _ = vote(np.array([[0, 0, 1]]), np.array([distances]), np.ones(2), Settings(k=3, weights=weights))
-    np.testing.assert_array_equal(shares, [[1, 0]])
+    _, shares = share_out(np.array([[0, 0, 1]]), np.array([distances]), np.ones(2), Settings(k=3, weights=weights))
+    np.testing.assert_array_equal(shares.dense(2), [[1, 0]])
 
 
 def test_a_search_can_be_voted_on_later_and_elsewhere():
