@@ -39,7 +39,8 @@ def test_avx2_and_a_cache_that_spares_the_next_process(native, tmp_path):
 
     again = "import numpy as np, tests.search.judging as j; x = np.eye(9, dtype='u1'); j.build(x, calibrate=False)"
     (tmp_path / "again.py").write_text(again + ".search(x, 1)")
-    assert NOTICE not in run("again", PYTHONPATH=tmp_path, **variables).stderr
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    assert NOTICE not in run("again", PYTHONPATH=path, **variables).stderr
 
 
 def test_a_generic_processor_and_no_folder_to_cache_in(native, tmp_path):

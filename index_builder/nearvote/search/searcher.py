@@ -20,13 +20,16 @@ from nearvote.search.space import Space
 
 EVERY_ROW = read_only(np.empty(0, np.uint8))  # what kernels take in place of a mask's bits
 IDS_ARE_ROWS = read_only(np.empty(0, np.int64))  # and of ids, which saves looking them up
+_STREAMED = 3  # references that are read in sequence in the time that one takes after a gap
 OUTGROWN = 4  # times the references that it was trained on, a searcher would have twice the cells
 
 
 def scan_all(space: Space, references: Array, ids: Array, request: Request) -> Found:
     """Exact search that measures every allowed one of the raw references."""
-    bits = EVERY_ROW if request.allowed is None else request.allowed.bits
-    return request.run(scan, (space.formula, references, ids, bits), (raw(request.values),))
+    allowed, queries = request.allowed, request.values
+    stream = allowed is None or allowed.count * _STREAMED > allowed.size * len(queries)
+    shared = space.fields, references, ids, EVERY_ROW if allowed is None else allowed.bits, stream
+    return request.run(scan, shared, (raw(queries),))
 
 
 class Searcher(ABC):

@@ -42,6 +42,7 @@ class Space:
         padded[:, : self.width] = offset, normalization.scale
         scaled = bool((normalization.scale != 1).any())
         self.formula = distance.Formula(_METRICS[metric], self.width, scaled, float(divisor), *read_only(padded))
+        self.fields = tuple(self.formula)  # see `kernels.nearest.scan`
 
     @classmethod
     def fit(cls, vectors: Array | Iterable[Array], metric: Metric, normalize: Normalize) -> Self:

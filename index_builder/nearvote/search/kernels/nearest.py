@@ -3,7 +3,7 @@
 A query's rows of the result arrays are a max-heap while it is searched, so `distances[query, 0]` is the k-th best.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from nearvote.search.kernels import screening
 from nearvote.search.kernels.distance import Formula, distance_sum, finished, greatest_sum, inverse_length
 
 MISSING = -1  # the id, at distance infinity, that fills a result with fewer than k neighbours
+LINE = 64  # bytes in a cache line
 RUN = 64  # references whose verdicts make one word of bits
 _TILE = 16  # queries that share one read of a piece of a run
 _PIECE_BYTES = 16_384  # which stays in the nearest cache
@@ -59,6 +60,14 @@ def first_bits(count: int) -> int:
     return -1 if count >= RUN else (1 << count) - 1
 
 
+@inlined
+def prefetch_row(table: Array, row: int, offset: int, size: int) -> None:
+    """Start to fetch `size` bytes of a row of bytes."""
+    start = row * table.shape[1] + offset
+    for at in range(start & -LINE, start + size, LINE):
+        simd.prefetch(table, at)
+
+
 @subroutine
 def finish(nearest: Nearest, query: int) -> None:
     """Sort a query's heap, nearest first."""
@@ -93,17 +102,23 @@ def _replace_top(ids: Array, distances: Array, query: int, size: int, item: int,
 
 @kernel
 def scan(
-    formula: Formula,
+    fields: tuple[Any, ...],
     references: Array,
     id_of: Array,
     allowed: Array,
+    stream: bool,
     queries: Array,
     ids: Array,
     distances: Array,
     resume: bool,
     skip_copies: bool,
 ) -> None:
-    """Measure every reference whose bit is set in `allowed`, or all if that is empty."""
+    """Offer every reference whose bit is set in `allowed`, or all if that is empty.
+
+    With `stream`, the others are read too: gaps defeat the processor's prefetching. `fields` are those of a `Formula`,
+    since numba takes longer to recognise a named tuple than to measure a few references.
+    """
+    formula = Formula(*fields)
     nearest, inverses = Nearest(ids, distances, resume, skip_copies, id_of), np.empty(_TILE)
     piece = min(_PIECE_BYTES // references.shape[1] + 1, RUN)
     screened = screening.applies(formula, references, queries)
@@ -118,19 +133,30 @@ def scan(
             if screened:
                 screening.hold(formula, screen, query - first, queries, query, inverses[query - first])
         for start in range(0, len(references), RUN):
-            word = simd.load_one(allowed, start // 8, np.int64) if len(allowed) else first_bits(len(references) - start)
-            while word:
-                chosen = word & first_bits(simd.lowest_bit(word) + piece)
+            present = first_bits(len(references) - start)
+            wanted = simd.load_one(allowed, start // 8, np.int64) if len(allowed) else present
+            left = present if stream else wanted
+            while left:
+                chosen = left & first_bits(simd.lowest_bit(left) + piece)
+                if not stream:
+                    _prefetch_run(references, start, chosen)
                 for query in range(first, last):
                     near, member = chosen, query - first
                     if screened:
                         limit = greatest_sum(formula, distances[query, 0])
-                        near = screening.passing(formula, screen, member, references, start, chosen, limit)
+                        near = wanted & screening.passing(formula, screen, member, references, start, chosen, limit)
                     if near:
-                        _offer_run(formula, references, start, near, queries, query, inverses[member], nearest)
-                word ^= chosen
+                        _offer_run(formula, references, start, near, wanted, queries, query, inverses[member], nearest)
+                left ^= chosen
         for query in range(first, last):
             finish(nearest, query)
+
+
+@inlined
+def _prefetch_run(references: Array, start: int, chosen: int) -> None:
+    while chosen:
+        prefetch_row(references, start + simd.lowest_bit(chosen), whole(0), references.shape[1])
+        chosen &= chosen - 1
 
 
 @subroutine
@@ -139,18 +165,19 @@ def _offer_run(
     references: Array,
     start: int,
     chosen: int,
+    wanted: int,
     queries: Array,
     query: int,
     inverse: float,
     nearest: Nearest,
 ) -> None:
-    """Measure the rows from `start` on whose bits are set. Most are too far, which shows before any root is taken."""
+    """Measure the `chosen` rows from `start` on, and offer the `wanted`. Most are too far, as their sums show."""
     simd.never_inline()
     limit = greatest_sum(formula, nearest.distances[query, 0])
     while chosen:
         row = start + simd.lowest_bit(chosen)
         summed = distance_sum(formula, queries, query, inverse, references, row)
-        if summed <= limit:
+        if summed <= limit and wanted >> (row - start) & 1:
             offer(nearest, query, row, finished(formula, summed))
             limit = greatest_sum(formula, nearest.distances[query, 0])
         chosen &= chosen - 1
@@ -176,5 +203,5 @@ def rerank(
         for place in range(shortlists.shape[1]):
             row = shortlists[query, place]
             if row >= 0:
-                _offer_run(formula, references, row, whole(1), queries, query, inverse, nearest)
+                _offer_run(formula, references, row, whole(1), whole(1), queries, query, inverse, nearest)
         finish(nearest, query)

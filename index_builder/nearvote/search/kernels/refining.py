@@ -10,12 +10,11 @@ from nearvote.runtime.jit import inlined, subroutine, whole
 from nearvote.search.kernels import bounds
 from nearvote.search.kernels.bounds import Allowed, Quantised, Tables
 from nearvote.search.kernels.distance import Formula, distance_sum, finished, inverse_length, span
-from nearvote.search.kernels.nearest import Nearest, offer
+from nearvote.search.kernels.nearest import LINE, Nearest, offer, prefetch_row
 from nearvote.search.kernels.projection import FLOAT32_SLACK
 
 BUCKETS = 64
-_LINE = 64  # bytes in a cache line
-_AHEAD = 32 * _LINE  # bytes that prefetching keeps in flight
+_AHEAD = 32 * LINE  # bytes that prefetching keeps in flight
 _WAVE, _WAVE_PER_NEIGHBOUR = 16, 3  # candidates that are decided first, while nothing prunes yet
 
 
@@ -91,7 +90,7 @@ def _sift(job: Job, query: int, level: int, rows: Array, scores: Array, count: i
 def _measure(job: Job, query: int, rows: Array, scores: Array, count: int) -> None:
     formula, reaches, effort = job.formula, job.scratch.reaches, job.efforts[-1]
     size = min(job.references.shape[1], _AHEAD)
-    ahead, inverse = _AHEAD // max(size, _LINE), inverse_length(formula, job.queries, query) if count else 0.0
+    ahead, inverse = _AHEAD // max(size, LINE), inverse_length(formula, job.queries, query) if count else 0.0
     for place in range(-ahead, count):
         if place + ahead < count and not scores[place + ahead] > reaches[query] * effort:
             prefetch_row(job.references, rows[place + ahead], 0, size)
@@ -113,14 +112,6 @@ def update_reach(job: Job, query: int) -> None:
     """Bring the query's reach in line with its k-th best."""
     kth_best = job.nearest.distances[query, 0]
     job.scratch.reaches[query] = span(job.formula, kth_best) * job.inverse_radius * (1 + FLOAT32_SLACK)
-
-
-@inlined
-def prefetch_row(table: Array, row: int, offset: int, size: int) -> None:
-    """Start to fetch `size` bytes of a row of bytes."""
-    start = row * table.shape[1] + offset
-    for at in range(start & -_LINE, start + size, _LINE):
-        simd.prefetch(table, at)
 
 
 @subroutine

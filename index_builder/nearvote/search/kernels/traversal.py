@@ -24,9 +24,9 @@ from nearvote.runtime.jit import inlined, kernel, subroutine, whole
 from nearvote.search.kernels import bounds
 from nearvote.search.kernels.bounds import floats
 from nearvote.search.kernels.distance import L1
-from nearvote.search.kernels.nearest import RUN, Nearest, begin, finish, first_bits
+from nearvote.search.kernels.nearest import RUN, Nearest, begin, finish, first_bits, prefetch_row
 from nearvote.search.kernels.projection import project
-from nearvote.search.kernels.refining import BUCKETS, Job, Scratch, prefetch_row, settle, sort_roughly, update_reach
+from nearvote.search.kernels.refining import BUCKETS, Job, Scratch, settle, sort_roughly, update_reach
 from nearvote.search.kernels.tiles import BLOCK, TILE, Offsets
 
 _BLOCK_BITS = (1 << BLOCK) - 1
