@@ -180,6 +180,11 @@ def test_pictures_in_two_folders_with_two_suffixes(tmp_path):
         load(tmp_path)
 
 
+def test_deep_paths_with_a_leading_slash(tmp_path):
+    images = write_pictures(tmp_path, "a/b/c/d/e/1.png", "a/2.png")
+    check(load(write(tmp_path / "t.csv", "/a/b/c/d/e/1.png,x\n/a/2.png,y\n")), images, ["x", "y"])
+
+
 def test_root_and_image_column(tmp_path):
     images = write_pictures(tmp_path / "far", "a.png", "b.png", "c.png", "d.png")
     table = write(tmp_path / "meta/lists/t.csv", "before,after,label\na.png,c.png,x\nb.png,d.png,y\n")

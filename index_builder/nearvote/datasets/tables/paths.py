@@ -1,10 +1,10 @@
 """Where the pictures that a table lists lie."""
 
+import math
 import os
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 
 from nearvote.contract import DatasetError
@@ -12,19 +12,15 @@ from nearvote.datasets.files import Tree, paths
 from nearvote.datasets.naming import name_and_split, split_of
 
 _PROBES = 8
-_DEPTH = 3  # enough for images/train/cat, and no crawl through a home folder
+_DEPTH = 3  # of the folder that a path starts from: enough for images/train/cat, and no crawl through a home folder
 
 
 class Gallery:
     """The pictures below a folder. A cell names one by the end of its path, with or without the suffix."""
 
     def __init__(self, folder: Path, tree: Tree | None = None) -> None:
-        self.folder, self._tree = folder, tree
+        self.folder, self._tree, self._reach = folder, tree, math.inf if tree else 0
         self._tails: dict[int, dict[str, list[tuple[str, str]]]] = {}
-
-    @cached_property
-    def _paths(self) -> list[str]:
-        return paths((self._tree or Tree(self.folder, _DEPTH)).pictures)
 
     def holds(self, cells: Sequence[str]) -> bool:
         """Whether most of these cells name pictures."""
@@ -87,7 +83,9 @@ class Gallery:
     def _ending(self, length: int) -> dict[str, list[tuple[str, str]]]:
         if length not in self._tails:
             tails = self._tails[length] = defaultdict(list)
-            for path in self._paths:
+            if not self._tree or length > self._reach:
+                self._tree, self._reach = Tree(self.folder, _DEPTH + length - 1), length
+            for path in paths(self._tree.pictures):
                 if len(parts := path.rsplit("/", length)) >= length:
                     tail = "/".join(parts[-length:])
                     for spelling in (tail, tail.rpartition(".")[0]):
