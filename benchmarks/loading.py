@@ -39,6 +39,10 @@ class Case(NamedTuple):
     sizes: tuple[str, ...] = ("small", "usual", "large")
 
 
+def images_of(folder: Path) -> np.ndarray:
+    return load(folder).images
+
+
 def idx_with_numpy(folder: Path) -> np.ndarray:
     def read(path: Path, offset: int) -> np.ndarray:
         if path.suffix == ".gz":
@@ -146,8 +150,8 @@ def prepare(case: Case, size: str, root: Path) -> Path:
 def measure(case: Case, folder: Path) -> tuple[int, float, float]:
     """The number of images, and the median seconds of `load` and of the peer, once they have proved to agree."""
     results = []
-    slowest = max(seconds(lambda read=read: results.append(read(folder))) for read in (load, case.peer))
-    ours, theirs = results[0].images, results.pop()
+    slowest = max(seconds(lambda read=read: results.append(read(folder))) for read in (images_of, case.peer))
+    ours, theirs = results[0], results.pop()
     if isinstance(theirs, pd.DataFrame):
         np.testing.assert_allclose(ours[::50], theirs.iloc[::50, 1:].to_numpy(), atol=1e-12)
     elif "photos" in case.name:  # each resizes in its own steps
@@ -157,7 +161,7 @@ def measure(case: Case, folder: Path) -> tuple[int, float, float]:
     count = len(ours)
     del ours, theirs, results[:]
     rounds = 1 if slowest > 3 else 3 if slowest > 0.05 else 15
-    times = in_turn({"ours": partial(load, folder), "peer": partial(case.peer, folder)}, rounds)
+    times = in_turn({"ours": partial(images_of, folder), "peer": partial(case.peer, folder)}, rounds)
     return count, times["ours"], times["peer"]
 
 

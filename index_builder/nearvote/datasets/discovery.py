@@ -26,6 +26,8 @@ def discover(source: str | os.PathLike[str], options: Options) -> Source:
     with reading(path):
         if isinstance(source, str) and source in PUBLISHED and not path.exists():
             path = download(source)
+        if source != "" and path.is_dir():
+            return _finished(_in_folder(Tree(path), options), bool(split_called(path.name)))
         found = [one for find in READERS for one in find(Listing(path, [path]))] if path.is_file() else []
         if not found and (archive := archives.around(path)):
             return archives.read(archive, path, partial(discover, options=options))
@@ -33,16 +35,13 @@ def discover(source: str | os.PathLike[str], options: Options) -> Source:
             raise NotFoundError(
                 f"There is no file or folder {str(source)!r}. By name there are {', '.join(PUBLISHED)}."
             )
-        one = (
-            _only(path, found)
-            if found
-            else _in_folder(Tree(path), options)
-            if path.is_dir()
-            else _in_file(path, options)
-        )
-        if len(one.splits) == 1 and (path.is_file() or split_called(path.name)):
-            one = one._replace(splits={"train": min(one.splits.items())[1]})  # whatever its name, it is all there is
-        return _divided(one)
+        return _finished(_only(path, found) if found else _in_file(path, options), True)
+
+
+def _finished(source: Source, is_named_alone: bool) -> Source:
+    if is_named_alone and len(source.splits) == 1:  # whatever its name, it is all there is
+        source = source._replace(splits={"train": min(source.splits.items())[1]})
+    return _divided(source)
 
 
 def _in_file(path: Path, options: Options) -> Source:
@@ -73,7 +72,7 @@ def _is_alike(one: TableSplit, other: TableSplit) -> bool:
 def _in_folder(tree: Tree, options: Options) -> Source:
     """Weigh the files of arrays, the tables and the class folders against each other."""
     held = Inventory(tree, options)
-    classes, count = folders.find(tree, options) or (None, 0)
+    classes, count = (folders.find(tree, options) if tree.pictures else None) or (None, 0)
     if classes and options.label_from and not options.selected:
         return _accounted(held, classes)
     if options.root or not tree.pictures:

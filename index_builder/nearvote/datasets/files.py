@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from io import BufferedReader
 from itertools import accumulate
 from operator import attrgetter
@@ -43,26 +44,29 @@ class Tree:
         self.others: dict[Folder, list[str]] = {}
         self.links: dict[str, str] = {}  # where each picture that is a link leads, from the root if it stays below it
         self.passed: list[str] = []  # pipes, devices, and links to folders that are read anyway
-        self._real = root.resolve()
-        seen = set(map(_identity, self._real.parents))
-        waiting: deque[Folder] = deque([()])
+        seen: set[tuple[int, int]] = set()
+        waiting: deque[tuple[Folder, bool]] = deque([((), False)])
         while waiting:
-            folder = waiting.popleft()
-            path = root.joinpath(*folder)
-            if (identity := _identity(path)) in seen:
+            folder, linked = waiting.popleft()
+            path = "/".join((str(root), *folder))
+            if (identity := _identity(path)) in seen or (linked and Path(path).resolve() in self._real.parents):
                 self.passed.append(prefix(folder))
             elif depth is None or (len(folder) <= depth and os.access(path, os.R_OK | os.X_OK)):
                 seen.add(identity)
                 self._scan(path, folder, waiting)
         self.pictures, self.others = dict(sorted(self.pictures.items())), dict(sorted(self.others.items()))
 
-    def _scan(self, path: Path, folder: Folder, waiting: deque[Folder]) -> None:
+    @cached_property
+    def _real(self) -> Path:
+        return self.root.resolve()
+
+    def _scan(self, path: str, folder: Folder, waiting: deque[tuple[Folder, bool]]) -> None:
         pictures, others = [], []
         for entry in _visible(path):
             name, linked = entry.name, entry.is_symlink()
             if entry.is_dir():
                 # Links wait until last, so that a folder is known by its own name.
-                (waiting.append if linked else waiting.appendleft)((*folder, name))
+                (waiting.append if linked else waiting.appendleft)(((*folder, name), linked))
             elif not entry.is_file() and os.path.exists(entry):  # noqa: PTH110 - a broken link is reported when read
                 self.passed.append(prefix(folder) + name)
             elif is_picture(name):
@@ -101,8 +105,8 @@ def printable(names: list[str]) -> list[str]:
     return [name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace") for name in names]
 
 
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
+def _identity(path: str) -> tuple[int, int]:
+    status = os.stat(path)  # noqa: PTH116
     return status.st_dev, status.st_ino
 
 
@@ -121,8 +125,10 @@ def open_bytes(path: Path) -> BufferedReader:
 
 def pictures_at(folder: Path, names: Sequence[str], rows: Array) -> Chunks:
     """The files at those rows of `names`, which are paths from `folder` or absolute."""
-    base = str(folder)
-    files = [os.path.join(base, names[row]) for row in rows.tolist()]  # noqa: PTH118 - `Path` costs ten times more
+    base = f"{folder}/"  # `Path` and `os.path.join` would each take a tenth of the time that a small picture does
+    files = [
+        name if name[0] == "/" or name[1:3] == ":/" else base + name for name in map(names.__getitem__, rows.tolist())
+    ]
     return lambda: [files]
 
 

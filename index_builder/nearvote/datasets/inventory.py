@@ -39,8 +39,10 @@ class Inventory:
                     self.sidecars.append(file)
                 elif _NO_LABELS.isdisjoint(words(file.name)) and suffix(file) not in _DOCUMENTS:
                     self.files += [] if class_list and class_list == file.absolute() else [file]
+            if not (possible := [file for file in self.files[start:] if suffix(file) in POSSIBLE]):
+                continue
             top = prefix(folder[: next((at for at, name in enumerate(folder) if name_and_split(name)[1]), None)])
-            for found in tables((file for file in self.files[start:] if suffix(file) in POSSIBLE), options):
+            for found in tables(possible, options):
                 splits: dict[str, Opener] = {split: TableSplit(table, gallery, top) for split, table in found.items()}
                 listed.append((path, Source(foremost({split: table.path for split, table in found.items()}), splits)))
         self.arrays, self.tables = self._joined(arrays), self._joined(listed)
@@ -74,6 +76,8 @@ class Inventory:
 
     def _joined(self, found: list[tuple[Path, Source]]) -> list[Source]:
         """Make one data set of `train/rows.csv` and `test/rows.csv`."""
+        if all(folder == self.tree.root for folder, _ in found):
+            return [one for _, one in found]
         groups: defaultdict[object, list[tuple[str | None, Source]]] = defaultdict(list)
         counts = Counter(folder for folder, _ in found)
         for folder, one in found:

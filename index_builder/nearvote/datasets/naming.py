@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 SPLITS = ("train", "val", "test")
@@ -16,6 +17,7 @@ _WORD = re.compile(r"t10k|\d+|[^\W\d_]+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
+@lru_cache(maxsize=1 << 12)
 def words(name: str) -> tuple[str, ...]:
     """The words of a name, in lower case: `X_Train.npy` has x, train and npy."""
     return tuple(_WORD.findall(_HUMP.sub(" ", name).casefold()))

@@ -52,7 +52,7 @@ class Delimited(Table):
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """The rows of data, with the number of the line that each starts on."""
         dialect, needed = self.dialect, self.columns[-1].position + 1
-        text = islice(self._lines(), dialect.skipped, None)
+        text = islice(self._lines() if dialect.delimiter == " " else lines(self.path), dialect.skipped, None)
         reader = csv.reader(text, delimiter=dialect.delimiter, skipinitialspace=True, strict=True)
         line = dialect.skipped + 1
         try:
@@ -69,8 +69,16 @@ class Delimited(Table):
         return f"On line {next(islice(self.rows(), row, None))[0]} of {self.path}"
 
     def read(self, cells: Sequence[Column], numbers: Sequence[Column] = ()) -> tuple[list[Cells], Array]:
-        if found := self._read_clean(cells, numbers):
-            return found
+        if not numbers and len(self.columns) == 2 and self.columns[0].kind != "vector" != self.columns[1].kind:
+            return [self._both[self.columns.index(column)] for column in cells], np.empty(0)
+        return self._read_clean(cells, numbers) or self._read_rows(cells, numbers)
+
+    @cached_property
+    def _both(self) -> list[Cells]:
+        """A list of pictures is asked for its paths, and then for its labels."""
+        return self._read_rows(self.columns, ())[0]
+
+    def _read_rows(self, cells: Sequence[Column], numbers: Sequence[Column]) -> tuple[list[Cells], Array]:
         texts: list[Cells] = [[] for _ in cells]
         vectors: list[Array] = []
         pick = itemgetter(*(column.position for column in numbers)) if numbers else None

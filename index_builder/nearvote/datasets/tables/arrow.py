@@ -44,16 +44,18 @@ def read_clean_csv(
             continue
     else:
         return None
-    blanks = {column.null_count for column in table.select(numeric).columns}
+    wanted = table.select(numeric)
+    blanks = {column.null_count for column in wanted.columns}
     if blanks != {0}:
         filled, table = _filled(table), table.filter(table[numeric[0]].is_valid())
         if len(blanks) > 1 or filled != _filled(table):
             return None
+        wanted = table.select(numeric)
     texts = {name: table[name].to_pylist() for name, kind in types.items() if kind is not dtype}
     # A stray quote can swallow rows into any text column, so all of them are searched for line breaks.
     if any(mark in "".join(filter(None, text)) for text in texts.values() for mark in '"\r\n\0'):
         return None
-    values = side_by_side(table.select(numeric), threads)
+    values = side_by_side(wanted, threads)
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         return None
     return [[(cell or "").strip() for cell in texts[str(column.position)]] for column in cells], values

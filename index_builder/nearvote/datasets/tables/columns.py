@@ -1,7 +1,7 @@
 """Which of a table's columns hold the images, the labels and the names. Two that could are an error."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from math import isqrt
@@ -13,11 +13,9 @@ from nearvote.contract import Array, DatasetError
 from nearvote.datasets.source import Options, Selector, some
 from nearvote.datasets.tables.table import Column, Table
 
-_FEWEST_NUMBERED = 8
 _FEWEST_PIXELS = 64
 _SMALLEST_SERIAL = 10_000
 _REGIONS = {"objects", "bbox", "bboxes", "boxes", "polygon", "segmentation", "keypoints"}
-_DIGITS = re.compile(r"\d+")
 _QUANTITY = re.compile(r"[$€£]?-?\d[\d.,' ]{0,30}[%a-zµ°]{0,3}")
 
 
@@ -76,8 +74,8 @@ def picture_column(table: Table, options: Options, are_pictures: Callable[[Seque
     regions = [column for column in table.columns if column.kind in ("vector", "other") and _marks_regions(column)]
     if regions and not any(c.key == "label" for c in table.columns) and not selected(table, options, "label_column"):
         raise DatasetError(f"In {table.path}, {regions[0]} is for finding objects, and not for classifying.")
-    holds = any(column not in regions and column.kind in ("encoded", "vector") for column in table.columns) or _series(
-        table.columns
+    holds = (
+        any(column not in regions and column.kind in ("encoded", "vector") for column in table.columns) or table.series
     )
     if holds or options.columns or selected(table, options, "vector_column"):
         return None
@@ -147,19 +145,8 @@ def _held(table: Table, free: list[Column]) -> list[Column]:
     for kind in ("encoded", "vector"):
         if found := [column for column in free if column.kind == kind]:
             return [_only(table, found, "images", "--vector-column")]
-    return _series(free)
-
-
-def _series(columns: Sequence[Column]) -> list[Column]:
-    """The columns whose headers differ only in their numbers, such as pixel0 to pixel783, in that order."""
-    numbered = [column for column in columns if column.header and (column.kind != "text" or column.header[0] > "9")]
-    patterns = [_DIGITS.sub("#", str(column.header).casefold()) for column in numbered]
-    for pattern, count in Counter(pattern for pattern in patterns if "#" in pattern).most_common(1):
-        if count >= _FEWEST_NUMBERED and count >= 0.75 * sum(column.kind == "number" for column in columns):
-            series = [column for column, own in zip(numbered, patterns, strict=True) if own == pattern]
-            if any(column.kind == "number" for column in series):
-                return sorted(series, key=lambda column: [*map(float, _DIGITS.findall(column.header or ""))])
-    return []
+    unclaimed = set(free)
+    return [column for column in table.series if column in unclaimed]
 
 
 def _is_coordinate(column: Column, columns: Sequence[Column]) -> bool:

@@ -71,7 +71,8 @@ def sniff(path: Path, lines: Iterable[str], has_header: bool | None, if_in_doubt
         raise DatasetError(f"{path} has 0 rows of data.")
     headers = [*header.cells, *[""] * width][:width] if header else [None] * width
     full = [row for row in data if len(row.cells) == width]
-    kinds = _column_kinds(full) or kinds
+    if len(full) < 3:  # then the header has had a say in the kinds
+        kinds = _column_kinds(full) or kinds
     samples = list(zip(*(row.cells for row in full), strict=True)) or [()] * width
     columns = [Column(at, *column) for at, column in enumerate(zip(headers, kinds, samples, strict=True))]
     return Dialect(

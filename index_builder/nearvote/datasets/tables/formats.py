@@ -22,7 +22,7 @@ _SHARD = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?(?=\.)|^(part[-.])?\d[-0-9a-fc]*(?
 
 def suffix(file: Path) -> str:
     """In lower case, and from before `.gz`."""
-    return Path(file.name.lower().removesuffix(".gz")).suffix
+    return "." + file.name.lower().removesuffix(".gz").rpartition(".")[2]
 
 
 def tables(files: Iterable[Path], options: Options) -> list[dict[str, Table]]:

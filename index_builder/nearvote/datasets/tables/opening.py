@@ -11,7 +11,7 @@ import numpy as np
 from nearvote.contract import Array, DatasetError, text_array
 from nearvote.datasets import labels as label_rules
 from nearvote.datasets.arrays import as_bytes_if_pixels, take
-from nearvote.datasets.files import file_names, is_picture, pictures_at, printable
+from nearvote.datasets.files import file_names, is_picture, paths, pictures_at, printable
 from nearvote.datasets.naming import name_and_split, split_called
 from nearvote.datasets.source import Opener, Options, Split, reading, some
 from nearvote.datasets.tables.columns import assign_roles, picture_column, selected
@@ -33,7 +33,8 @@ class TableSplit:
         """The column that names pictures."""
         with reading(self.table.path):
             column = picture_column(self.table, self.table.options, self.gallery.holds)
-            if column and column.header and self.table.options.header is None and self.gallery.holds([column.header]):
+            in_doubt = column and column.kind != "path" and self.table.options.header is None
+            if in_doubt and column and column.header and self.gallery.holds([column.header]):
                 # Where every cell is text, only the pictures can tell that the first row is no header.
                 self.table = type(self.table)(self.table.files, replace(self.table.options, header=False))
                 return picture_column(self.table, self.table.options, self.gallery.holds)
@@ -52,7 +53,7 @@ class TableSplit:
     def _marks(self) -> tuple[Column | None, list[str]]:
         """The column of splits if there is one, and each row's split."""
         for column in self.table.columns:
-            if not column.header or (column.kind != "text" and column.header[-1].isdecimal()):
+            if not column.header or column.header[-1].isdecimal():
                 continue
             named = column.key in _POSSIBLE_HEADERS and any(name_and_split(cell)[1] for cell in column.sample)
             if named or column.key in _SPLIT_HEADERS:
@@ -159,8 +160,11 @@ class TableSplit:
                 f"{self.table.path} lists {path!r} {count:,} times. A picture has one label here: "
                 "a table of boxes or of tags is not for classifying."
             )
-        folders = sorted(one for one in {path.rpartition("/")[0] for path in listed} if (folder / one).is_dir())
-        near = [posixpath.join(one, name) for one in folders for name in file_names(folder / one)]
+        if tree := self.gallery.walked:
+            near = [path for path in paths(tree.pictures) if path in listed]
+        else:
+            folders = sorted(one for one in {path.rpartition("/")[0] for path in listed} if (folder / one).is_dir())
+            near = [posixpath.join(one, name) for one in folders for name in file_names(folder / one)]
         for path in listed.difference(near):
             if (folder / path).exists() and not (folder / path).is_file():
                 raise DatasetError(f"{self.table.path} lists {path!r}, which is not a regular file.")

@@ -20,6 +20,7 @@ class Gallery:
 
     def __init__(self, folder: Path, tree: Tree | None = None) -> None:
         self.folder, self._tree, self._reach = folder, tree, math.inf if tree else 0
+        self.walked = tree  # a whole source's, whose reader accounts for the pictures that no table lists
         self._tails: dict[int, dict[str, list[tuple[str, str]]]] = {}
 
     def holds(self, cells: Sequence[str]) -> bool:
@@ -45,10 +46,9 @@ class Gallery:
                 )
             start = found[0]
         inside = f"{self.folder.resolve().as_posix()}/"
-        return [
-            posixpath.normpath(cell if cell[0] == "/" else posixpath.join(start, cell)).removeprefix(inside)
-            for cell in cells
-        ]
+        if start == home and not any(mark in "\n".join(["", *cells]) for mark in ("\n/", "./", "//", ":/")):
+            return [home + cell for cell in cells]
+        return [posixpath.normpath(posixpath.join(start, cell)).removeprefix(inside) for cell in cells]
 
     def _search(self, table: Path, home: str, cells: set[str]) -> dict[str, str]:
         """A folder that holds them all outranks several. Of train/1.png and test/1.png, train.csv means the first."""

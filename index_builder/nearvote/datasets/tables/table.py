@@ -1,6 +1,8 @@
 """What the formats of tables have in common: columns, and what a header says of its column."""
 
+import re
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,12 +17,14 @@ Kind: TypeAlias = Literal["number", "text", "path", "vector", "encoded", "other"
 Cells: TypeAlias = list[Any]
 """A column's values, with "" for each that is missing."""
 
+_FEWEST_NUMBERED = 8
+_DIGITS = re.compile(r"(\d+)")
 _LABEL_WORDS = {"label", "labels", "class", "classes", "category", "target", "digit"}
 _QUALIFIERS = {"id", "idx", "index", "name", "fine", "coarse"}
 _PICTURE_WORDS = {"image", "img", "photo", "picture", "file", "filename", "filepath", "path", "imageid", "imgid"}
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Column:
     """`header` is None in a table without headers, and `sample` has the first values as text."""
 
@@ -32,7 +36,7 @@ class Column:
     def __str__(self) -> str:
         return repr(self.header) if self.header else f"column {self.position}"
 
-    @cached_property
+    @property
     def words(self) -> tuple[str, ...]:
         return words(self.header or "")
 
@@ -75,6 +79,21 @@ class Table(ABC):
     @cached_property
     def columns(self) -> list[Column]:
         return self._columns()
+
+    @cached_property
+    def series(self) -> list[Column]:
+        """The columns whose headers differ only in their numbers, such as pixel0 to pixel783, in that order."""
+        groups: defaultdict[str, list[tuple[list[str], Column]]] = defaultdict(list)
+        for column in self.columns:
+            # Among the headers 0, 1, 2 that a data frame gives an array, a column of text is the labels.
+            if column.header and not (column.kind == "text" and column.header.isdecimal()):
+                parts = _DIGITS.split(column.header.casefold())
+                groups["#".join(parts[::2])].append((parts[1::2], column))
+        found = max((group for pattern, group in groups.items() if "#" in pattern), key=len, default=[])
+        numbers = sum(column.kind == "number" for column in self.columns)
+        if len(found) < max(_FEWEST_NUMBERED, 0.75 * numbers) or not any(one.kind == "number" for _, one in found):
+            return []
+        return [column for _, column in sorted(found, key=lambda pair: [*map(float, pair[0])])]
 
     @abstractmethod
     def _columns(self) -> list[Column]: ...
