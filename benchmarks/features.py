@@ -1,9 +1,8 @@
-"""Feature extractors beside scikit-image's `hog`, and the accuracy that they give.
+"""Feature extractors beside scikit-image's `hog`.
 
-python -m benchmarks.features [gradients] [accuracy]
+python -m benchmarks.features
 """
 
-import argparse
 from functools import partial
 
 import numpy as np
@@ -13,7 +12,6 @@ from benchmarks.harness import Table, data_dir, in_turn
 from nearvote.contract import Array
 from nearvote.datasets import load
 from nearvote.features import create_extractor
-from nearvote.index import Index
 from nearvote.runtime import cpu_budget
 
 CIFAR = "cifar-10-batches-py"
@@ -55,23 +53,5 @@ def gradients() -> None:
         table.add(name + ", deskewed" * deskew, *(len(images) / time for time in times.values()), ratio)
 
 
-def accuracy() -> None:
-    """Test accuracy at k=5, with pixels and with gradients."""
-    table = Table("Data", "Test images", "pixels", "gradients")
-    for name, deskew in SETS.items():
-        train, test = load(data_dir() / name), load(data_dir() / name, "test")
-        indexes = (
-            Index.build(train.images, train.labels, **options)
-            for options in ({}, {"features": "gradients", "deskew": deskew})
-        )
-        shares = [np.mean(index.classify(test.images, k=5).labels == test.labels) for index in indexes]
-        table.add(name + ", deskewed" * deskew, len(test.labels), *(f"{share:.2%}" for share in shares))
-
-
-PARTS = {"gradients": gradients, "accuracy": accuracy}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART")
-    for part in parser.parse_args().parts or PARTS:
-        PARTS[part]()
+    gradients()

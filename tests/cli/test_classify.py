@@ -58,17 +58,31 @@ def test_credentials_reach_the_server(nearvote, shop, monkeypatch):
 def test_the_table_has_a_line_for_each_input_and_marks_the_unknown(nearvote, shop):
     Image.new("L", (50, 40), 255).save("white.png")
     _, known, unknown = nearvote(f"classify shop {shop[-1]} white.png --max-distance 100 -k 1").out.splitlines()
-    assert known.split() == [str(shop[-1]), "Trouser", "1.00", "Trouser/010.png", "(Trouser,", "0)"]
+    confidence = Index.open("shop").classify(shop[-1], 1).confidence.item()
+    assert known.split() == [str(shop[-1]), "Trouser", f"{confidence:.2f}", "Trouser/010.png", "(Trouser,", "0)"]
     assert unknown.split()[:2] == ["white.png", "unknown"]
+
+
+def test_top_gives_the_likeliest_labels_in_every_form(nearvote, shop):
+    labels, chances = Index.open("shop").classify(shop[0], 20).top(2)
+    (best, other), (sure, less) = labels[0].tolist(), chances[0].tolist()
+    line = f"classify shop {shop[0]} --top 2 -k 20"
+    (row,) = json.loads(nearvote(f"{line} --json").out)
+    assert row["top"] == [{"label": best, "confidence": sure}, {"label": other, "confidence": less}]
+    assert row["confidence"] == sure
+    (row,) = csv.DictReader(io.StringIO(nearvote(f"{line} --csv").out))
+    assert (float(row["confidence"]), row["top_label_2"], float(row["top_confidence_2"])) == (sure, other, less)
+    assert f"{other} ({less:.2f})" in nearvote(line).out
 
 
 def test_an_npy_file_is_a_batch(nearvote):
     Index.build([[0, 0], [9, 9]], [-1, 7], k=1).save("points")
     np.save("queries.npy", [[8.0, 9.0], [0.0, 2.0]])
+    first, second = Index.open("points").classify(np.load("queries.npy")).confidence
     assert nearvote("classify points queries.npy --csv").out.splitlines() == [
-        "input,label,probability,known,id_1,name_1,label_1,distance_1",
-        "queries.npy[0],7,1.0,True,1,,7,1.0",
-        "queries.npy[1],-1,1.0,True,0,,-1,2.0",
+        "input,label,probability,known,id_1,name_1,label_1,distance_1,confidence",
+        f"queries.npy[0],7,1.0,True,1,,7,1.0,{first}",
+        f"queries.npy[1],-1,1.0,True,0,,-1,2.0,{second}",
     ]
     np.save("objects.npy", np.array([{}]))
     nearvote("classify points objects.npy", fails="objects.npy")

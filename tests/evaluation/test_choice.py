@@ -20,7 +20,9 @@ def run(recall, speed, wrong, count=10_000, name="my index", folder=True):
     )
     found = Neighbors(labels[:, None], labels[:, None], labels[:, None], None, "")
     target = Target(name, None, Path(name) if folder else None)
-    return Run(setting, target, Dataset(labels, np.zeros(count, int)), Answers(labels, labels, labels, found))
+    return Run(
+        setting, target, Dataset(labels, np.zeros(count, int)), Answers(labels, labels, labels, labels, labels, found)
+    )
 
 
 def test_the_fastest_setting_within_the_loss_is_chosen_with_its_command():

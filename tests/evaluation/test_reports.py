@@ -96,7 +96,7 @@ def test_the_pictures_are_the_mean_and_the_surest_mistake_with_its_neighbours(cl
     (row,) = np.flatnonzero((test.images[:100] == mistake).all(axis=(1, 2)))
     wrong = votes.labels != test.labels[:100]
     assert wrong[row]
-    assert votes.probabilities[row].max() == votes.probabilities[wrong].max()
+    assert votes.confidence[row] == votes.confidence[wrong].max()
     np.testing.assert_array_equal(neighbors[:5], train.images[votes.neighbors.ids[row]])
 
 

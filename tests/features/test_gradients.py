@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -44,7 +45,8 @@ def described(image):
     shapes = (roots - 0.6 * roots.mean(axis=0)) / (energy + 0.1 * energy.mean() + 1e-6) ** 0.25
     parts = [64 + 24 * shapes / (np.sqrt(np.mean(shapes**2)) + 1e-6)]
     if channels == 3:
-        parts.append(128 + pool(image @ np.array([[0.35, 0.2], [-0.35, 0.2], [0, -0.4]])))
+        hues = image @ np.array([[0.35, -0.35, 0.2, -0.2], [-0.35, 0.35, 0.2, -0.2], [0, 0, -0.4, 0.4]])
+        parts.append(11 * np.sqrt(pool(np.maximum(hues, 0))))
     return np.clip(np.concatenate(parts).ravel(), 0, 255)
 
 
@@ -117,7 +119,7 @@ def test_large_colour_images_find_their_own_shifted_and_dimmed_copies(data_dir):
     small = load(data_dir / "cifar-10-batches-py", limit=100).images
     large = np.stack([Image.fromarray(image).resize((232, 232), Image.Resampling.BICUBIC) for image in small])
     references, copies = gradients(large[:, :224, :224], 2), gradients(large[:, 8:, 8:] * 0.7, 2)
-    assert references.shape == (100, 896)
+    assert references.shape == (100, 1024)
     assert oracle.nearest(references, copies, 1, "l2")[0].ravel().tolist() == list(range(100))
 
 
@@ -146,3 +148,16 @@ def test_accuracy_on_the_full_sets(data_dir, folder, deskew, least):
     train, test = load(data_dir / folder), load(data_dir / folder, "test")
     index = Index.build(train.images, train.labels, features="gradients", deskew=deskew)
     assert np.mean(index.classify(test.images, k=5).labels == test.labels) >= least
+
+
+def test_an_index_of_release_0_1_0_keeps_its_colour_vectors():
+    images = (np.arange(6144) ** 2 % 251).astype(np.uint8).reshape(2, 32, 32, 3)
+    vectors = restore_extractor({"name": "gradients", "deskew": False})(images, 1)
+    assert xxhash.xxh3_64_hexdigest(vectors.tobytes()) == "c7e8eab0b9ae9e16"  # as that release computed it
+
+
+def test_opposite_colours_within_a_cell_do_not_cancel():
+    stripes = np.full((2, 32, 32, 3), 100, np.uint8)
+    stripes[0, ::2, :, :2], stripes[0, 1::2, :, :2] = (150, 50), (50, 150)
+    red_and_green = gradients(stripes, 1)[:, 768:896]
+    assert red_and_green[0].min() > 0 == red_and_green[1].max()

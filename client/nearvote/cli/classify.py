@@ -19,6 +19,7 @@ def classify(
     target: options.TargetText,
     inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Pictures, folders of them, or .npy batches.")],
     *,
+    top: Annotated[int, Option(min=1, metavar="N", help="Show the N likeliest labels.")] = 1,
     json: options.Json = False,
     csv: Annotated[bool, Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")] = False,
     voting: options.Voting,
@@ -34,10 +35,15 @@ def classify(
 
     with access.open(target) as opened:
         predictions = label_files(
-            opened.classifier, inputs, skip_bad=bool(skip_bad), recall=recall, nprobe=nprobe, **voting.given()
+            opened.classifier, inputs, skip_bad=bool(skip_bad), top=top, recall=recall, nprobe=nprobe, **voting.given()
         )
     if json:
-        print_json([vars(one) | {"neighbors": list(map(vars, one.neighbors))} for one in predictions])
+        print_json(
+            [
+                vars(one) | {"neighbors": list(map(vars, one.neighbors)), "top": list(map(vars, one.top))}
+                for one in predictions
+            ]
+        )
     elif csv:
         _print_csv(predictions)
     else:
@@ -46,6 +52,7 @@ def classify(
 
 def _print_csv(predictions: "list[Prediction]") -> None:
     ranks = range(1, min(_NEIGHBORS, len(predictions[0].neighbors)) + 1)
+    places = range(2, len(predictions[0].top) + 1)
     print_csv(
         [
             "input",
@@ -53,10 +60,13 @@ def _print_csv(predictions: "list[Prediction]") -> None:
             "probability",
             "known",
             *(f"{field}_{rank}" for rank in ranks for field in _NEIGHBOR_FIELDS),
+            "confidence",
+            *(f"top_{field}_{place}" for place in places for field in ("label", "confidence")),
         ],
         (
             [one.input, one.label, one.probability, one.known]
             + [getattr(neighbor, field) for neighbor in one.neighbors[:_NEIGHBORS] for field in _NEIGHBOR_FIELDS]
+            + [one.confidence, *(value for guess in one.top[1:] for value in (guess.label, guess.confidence))]
             for one in predictions
         ),
     )
@@ -65,11 +75,13 @@ def _print_csv(predictions: "list[Prediction]") -> None:
 def _print_table(predictions: "list[Prediction]") -> None:
     from nearvote.evaluation.tables import Table, figure
 
+    has_others = len(predictions[0].top) > 1
     rows = [
         [
             one.input,
             str(one.label) if one.known else f"unknown ({one.label}?)",
-            f"{one.probability:.2f}",
+            f"{one.confidence:.2f}",
+            *[", ".join(f"{guess.label} ({guess.confidence:.2f})" for guess in one.top[1:])] * has_others,
             ", ".join(
                 f"{near.name or f'#{near.id}'} ({near.label}, {figure(near.distance)})"
                 for near in one.neighbors[:_NEIGHBORS]
@@ -77,4 +89,5 @@ def _print_table(predictions: "list[Prediction]") -> None:
         ]
         for one in predictions
     ]
-    print_table(Table(["Input", "Label", "Probability", "Nearest references (label, distance)"], rows, ["Probability"]))
+    columns = ["Input", "Label", "Confidence", *["Or else"] * has_others, "Nearest references (label, distance)"]
+    print_table(Table(columns, rows, ["Confidence"]))

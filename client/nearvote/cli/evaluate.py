@@ -32,6 +32,12 @@ def evaluate(
             float, "0.9,0.99,1", "The settings to try.  [default: the index's; a sweep with --max-loss or --report]"
         ),
     ] = None,
+    effort: Annotated[
+        Any, options.listed_choices(options.Effort, "Also build the training split at these efforts of an encoder.")
+    ] = None,
+    precision: Annotated[
+        float, Option(metavar="SHARE", help="Find the threshold of confidence at which this share is right.")
+    ] = 0.95,
     max_loss: Annotated[
         float | None, Option(metavar="POINTS", help="Name the fastest setting within this many points of exact search.")
     ] = None,
@@ -50,7 +56,10 @@ def evaluate(
             [stack.enter_context(access.open(target)) for target in dict.fromkeys(targets)],
             data,
             limit=limit,
-            recall=recall or (evaluation.SWEEP if report else None),
+            recall=recall,
+            effort=effort,
+            sweep=bool(report),
+            precision=precision,
             max_loss=max_loss,
             concurrency=concurrency,
             threads=access.threads,
@@ -71,6 +80,9 @@ def print_evaluation(result: "Evaluation") -> None:
 
     table = summaries.settings_table(result)
     print_table(table)
+    if (confidence := summaries.confidence_table(result)).rows:
+        print()
+        print_table(confidence)
     if result.concurrency:
         print()
         print_table(summaries.load_table(result))
@@ -90,6 +102,7 @@ def _print_json(result: "Evaluation") -> None:
     print_json(
         {
             "queries": result.count,
+            "precision": result.precision,
             "settings": list(map(asdict, result.settings)),
             "choice": result.choice and asdict(result.choice),
             "notes": summaries.method(result),

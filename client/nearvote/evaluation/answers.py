@@ -6,17 +6,19 @@ were held out, or some of each. That needs only `classify`, so it works alike in
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nearvote.contract import LIMITS, WIDE, Array, Classifier, IndexInfo, Neighbors, Votes
 from nearvote.datasets import Dataset
+from nearvote.evaluation.efforts import is_encoder
 
 if TYPE_CHECKING:
     from nearvote.index import Settings
 
+TOP = 3
 _PROBES = 16
 _WIDENING = 4
 _COSINE_ROUNDING = 1e-12
@@ -25,10 +27,12 @@ _ENCODER_ROUNDING = 0.02  # of a usual neighbour's distance: an encoder's sums d
 
 @dataclass(frozen=True)
 class Answers:
-    """Votes, less the probabilities of the classes that lost."""
+    """Votes, less the shares of the classes that lost."""
 
     labels: Array
-    confidence: Array
+    share: Array  # the winner's, of the vote
+    confidence: Array  # NaN where the index could give none
+    top: Array  # (n, up to TOP) labels; of no meaning where the confidence is NaN
     known: Array
     neighbors: Neighbors
     left_out: int = 0  # queries that were left out of their own vote
@@ -46,7 +50,9 @@ def join(parts: Sequence[Answers]) -> Answers:
     ids, distances, labels, names = (joined(found, name) for name in ("ids", "distances", "labels", "names"))
     return Answers(
         joined(parts, "labels"),
+        joined(parts, "share"),
         joined(parts, "confidence"),
+        joined(parts, "top"),
         joined(parts, "known"),
         Neighbors(ids, distances, labels, names, found[0].version),
         sum(part.left_out for part in parts),
@@ -57,17 +63,24 @@ def join(parts: Sequence[Answers]) -> Answers:
 def condensed(votes: Votes, info: IndexInfo) -> Answers:
     """The votes as they were cast."""
     copies = int(at_zero(votes.neighbors.distances, info)[:, 0].sum())
-    return Answers(votes.labels, votes.probabilities.max(axis=1), votes.known, votes.neighbors, copies=copies)
+    top, chances = votes.top(TOP)
+    return Answers(votes.labels, winning_share(votes), chances[:, 0], top, votes.known, votes.neighbors, copies=copies)
+
+
+def winning_share(votes: Votes) -> Array:
+    """Each winner's share of its vote, without making the dense table."""
+    shares = votes.breakdown.shares()
+    return shares.greatest(shares.values)
 
 
 def without_own(
     classifier: Classifier, found: Neighbors, queries: Dataset, info: IndexInfo, settings: "Settings"
 ) -> Answers:
     """Vote again without the query itself or any copy of it. `found` holds k + 1 neighbours of each query."""
-    from nearvote.index import vote_by_label
+    from nearvote.index import Index, vote_by_label
 
     k, own = settings.k, at_zero(found.distances, info)
-    left_out = int(own[:, 0].sum())
+    is_new, left_out = ~own[:, 0], int(own[:, 0].sum())
     if math.prod(info.shape) < WIDE:
         own = _itself(own, found, queries)
     rest = _others(found, own, k)
@@ -80,8 +93,15 @@ def without_own(
         for name in ("ids", "distances", "labels", *(() if rest.names is None else ("names",))):
             setattr(rest, name, _with_rows(getattr(rest, name), crowded, getattr(more, name)))
         crowded = crowded[own.sum(axis=1) > width - k]
+    if isinstance(classifier, Index):
+        return replace(condensed(classifier.vote(rest, settings), info), left_out=left_out, copies=0)
+    # A server keeps its calibration to itself, so only the images that it does not hold get a confidence.
     votes = vote_by_label(rest, info.classes, info.class_sizes, settings)
-    return Answers(votes.labels, votes.probabilities.max(axis=1), votes.known, rest, left_out)
+    confidence, top = np.full(len(is_new), np.nan), votes.labels[:, None].repeat(min(TOP, len(info.classes)), axis=1)
+    if is_new.any():
+        top[is_new], chances = classifier.classify(queries.images[is_new], **asdict(settings)).top(TOP)
+        confidence[is_new] = chances[:, 0]
+    return Answers(votes.labels, winning_share(votes), confidence, top, votes.known, rest, left_out)
 
 
 def _itself(is_equal: Array, found: Neighbors, queries: Dataset) -> Array:
@@ -118,7 +138,7 @@ def are_references(classifier: Classifier, images: Array, info: IndexInfo) -> bo
 
 def at_zero(distances: Array, info: IndexInfo) -> Array:
     """Which of these distances, (n, k), are those of an image to itself."""
-    if info.features in ("pixels", "gradients"):
+    if not is_encoder(info):
         return distances <= (_COSINE_ROUNDING if info.metric == "cosine" else 0)
     return distances <= max(_ENCODER_ROUNDING * float(np.median(distances[:, -1])), _COSINE_ROUNDING)
 

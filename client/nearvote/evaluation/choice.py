@@ -24,7 +24,7 @@ def choose(runs: Sequence[Run], max_loss: float, overrides: Mapping[str, object]
     if undecided and run is baseline:
         return Choice(max_loss, baseline.setting, None, None, tuple(undecided))
     folder = run.target.folder or "DIR"  # a server does not tell its paths
-    command = command_line("set", folder, recall=run.setting.recall, **overrides)
+    command = run.target.command or command_line("set", folder, recall=run.setting.recall, **overrides)
     return Choice(max_loss, baseline.setting, candidate, command, tuple(undecided))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from nearvote.contract import Array, Classifier, InvalidInputError, Neighbors, Votes
 from nearvote.datasets import find_pictures
+from nearvote.evaluation.answers import winning_share
 from nearvote.images import Pictures
 from nearvote.runtime import step
 
@@ -30,18 +31,28 @@ class Neighbor:
 
 
 @dataclass(frozen=True)
+class Guess:
+    """One of an input's likeliest labels, and its calibrated chance."""
+
+    label: int | str
+    confidence: float
+
+
+@dataclass(frozen=True)
 class Prediction:
     """One input's vote."""
 
     input: str
     label: int | str
-    probability: float
+    probability: float  # the label's share of the vote
     known: bool
     neighbors: list[Neighbor]
+    confidence: float
+    top: list[Guess]
 
 
 def label_files(
-    classifier: Classifier, paths: Sequence[Path], *, skip_bad: bool = False, **options: Any
+    classifier: Classifier, paths: Sequence[Path], *, skip_bad: bool = False, top: int = 1, **options: Any
 ) -> list[Prediction]:
     """Classify pictures, the pictures below folders, and the images or vectors in `.npy` files."""
     files = find_pictures(paths)
@@ -52,16 +63,18 @@ def label_files(
             for start in range(0, len(run), size):
                 batch = run[start : start + size]
                 if is_array:
-                    predictions += _label_array(classifier, batch[0], options)
+                    predictions += _label_array(classifier, batch[0], top, options)
                 else:
-                    predictions += _label_pictures(classifier, batch, skip_bad, options)
+                    predictions += _label_pictures(classifier, batch, skip_bad, top, options)
                 advance(len(batch))
     if not predictions:
         raise InvalidInputError(f"There is no readable picture in {', '.join(map(str, paths[:3]))}.")
     return predictions
 
 
-def _label_pictures(classifier: Classifier, files: list[Path], skip_bad: bool, options: Any) -> Iterator[Prediction]:
+def _label_pictures(
+    classifier: Classifier, files: list[Path], skip_bad: bool, top: int, options: Any
+) -> Iterator[Prediction]:
     try:
         votes = classifier.classify(files, **options)
     except InvalidInputError:
@@ -74,21 +87,23 @@ def _label_pictures(classifier: Classifier, files: list[Path], skip_bad: bool, o
         _log.warning("%s", replace(pictures, remedy="Going on with the rest.").error(failures))
         files = [file for row, file in enumerate(files) if row not in failures]
         votes = classifier.classify(files, **options)
-    return _predictions(list(map(str, files)), votes)
+    return _predictions(list(map(str, files)), votes, top)
 
 
-def _label_array(classifier: Classifier, file: Path, options: Any) -> Iterator[Prediction]:
+def _label_array(classifier: Classifier, file: Path, top: int, options: Any) -> Iterator[Prediction]:
     try:
         array: Array = np.lib.format.open_memmap(file, "r")
     except ValueError as error:
         raise InvalidInputError(f"Can't read {file} as an array of numbers: {error}.") from error
     votes = classifier.classify(array, **options)
-    return _predictions([f"{file}[{row}]" for row in range(len(votes.labels))], votes)
+    return _predictions([f"{file}[{row}]" for row in range(len(votes.labels))], votes, top)
 
 
-def _predictions(inputs: list[str], votes: Votes) -> Iterator[Prediction]:
-    columns = votes.labels.tolist(), votes.probabilities.max(axis=1).tolist(), votes.known.tolist()
-    return map(Prediction, inputs, *columns, _neighbors(votes.neighbors))
+def _predictions(inputs: list[str], votes: Votes, top: int) -> Iterator[Prediction]:
+    columns = votes.labels.tolist(), winning_share(votes).tolist(), votes.known.tolist()
+    labels, chances = votes.top(top)
+    guesses = (list(map(Guess, *row)) for row in zip(labels.tolist(), chances.tolist(), strict=True))
+    return map(Prediction, inputs, *columns, _neighbors(votes.neighbors), chances[:, 0].tolist(), guesses)
 
 
 def _neighbors(found: Neighbors) -> Iterator[list[Neighbor]]:

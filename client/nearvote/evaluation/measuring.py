@@ -2,17 +2,30 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nearvote.contract import Array, Classifier, ConflictError, InvalidInputError, Ties, Votes, Weights, whole_number
+from nearvote.contract import (
+    Array,
+    Classifier,
+    ConflictError,
+    Effort,
+    InvalidInputError,
+    Ties,
+    Votes,
+    Weights,
+    whole_number,
+)
 from nearvote.datasets import Dataset
 from nearvote.evaluation import timing
 from nearvote.evaluation.answers import Answers, are_references, condensed, join, settings_for, without_own
 from nearvote.evaluation.choice import choose
+from nearvote.evaluation.efforts import is_encoder, other_efforts
+from nearvote.evaluation.reliability import calibration_error, threshold
 from nearvote.evaluation.results import Evaluation, Run, Setting
 from nearvote.evaluation.scores import accuracy_interval, recall_by_distance
 from nearvote.evaluation.sources import Source
@@ -32,7 +45,10 @@ def evaluate(
     *,
     limit: int | None = None,
     recall: Sequence[float] | None = None,
+    effort: Sequence[Effort] | None = None,
+    sweep: bool = False,
     max_loss: float | None = None,
+    precision: float = 0.95,
     concurrency: int | None = None,
     k: int | None = None,
     weights: Weights | None = None,
@@ -43,22 +59,31 @@ def evaluate(
 ) -> Evaluation:
     """Measure accuracy, recall, throughput and latency on the test split of `data`, which `load` reads with `reading`.
 
-    `recall` lists the settings to try. It defaults to each index's own or, with `max_loss`, to a sweep. `max_loss`
-    is in percentage points, and asks for the fastest setting within that of exact search. `concurrency` adds a
-    pass with that many callers at once.
+    `recall` lists the settings to try, and `effort` those to build beside an index with an encoder. They default to
+    each index's own or, with `sweep` or `max_loss`, to a range. `max_loss` is in percentage points, and asks for the
+    fastest setting within that of exact search. `precision` is the share of right answers that each setting's
+    threshold of confidence is to reach. `concurrency` adds a pass with that many callers at once.
     """
     if isinstance(targets, Mapping):
         targets = [Target(name, classifier) for name, classifier in targets.items()]
     _check(targets, limit, max_loss, concurrency)
+    if not (isinstance(precision, Real) and 0 < precision <= 1):
+        raise InvalidInputError(f"precision must be a share above 0 and at most 1, such as 0.95, not {precision!r}.")
     overrides = {"k": k, "weights": weights, "ties": ties, "balance": balance, "max_distance": max_distance}
     source = Source(data, limit, reading)
     subjects = {target: _Subject(target, source, overrides) for target in targets}
     # All of it is planned first, so that a wrong option is named before any long pass.
-    asked = recall if max_loss is None else [*(recall or SWEEP), 1.0]
-    plan = [(subject, one) for subject in subjects.values() for one in subject.recalls(asked)]
-    runs = [subject.run(one, subjects[subject.target.exact or subject.target], concurrency) for subject, one in plan]
+    sweep, exact = sweep or max_loss is not None, max_loss is not None
+    plan = [(subject, one) for subject in subjects.values() for one in subject.recalls(recall, sweep, exact)]
+    for rival in other_efforts(targets, source, effort) if effort or sweep else ():
+        subjects[rival] = _Subject(rival, source, overrides)
+        plan.append((subjects[rival], 1.0))
+    runs = [
+        subject.run(one, subjects[subject.target.exact or subject.target], concurrency, precision)
+        for subject, one in plan
+    ]
     choice = None if max_loss is None else choose(runs, max_loss, overrides)
-    return Evaluation(source, len(runs[0].queries), concurrency, tuple(runs), choice)
+    return Evaluation(source, len(runs[0].queries), concurrency, tuple(runs), choice, float(precision))
 
 
 def _check(targets: Sequence[Target], limit: int | None, max_loss: float | None, concurrency: int | None) -> None:
@@ -70,6 +95,20 @@ def _check(targets: Sequence[Target], limit: int | None, max_loss: float | None,
         raise InvalidInputError(f"max_loss is in percentage points, from 0 to 100, not {max_loss}.")
     if concurrency is not None and not 1 <= concurrency <= MAX_CONCURRENCY:
         raise InvalidInputError(f"concurrency must be from 1 to {MAX_CONCURRENCY:,}, not {concurrency}.")
+
+
+def _with_confidence(run: Run, precision: float) -> Run:
+    confidence, right = run.judged
+    if not len(right):
+        return run
+    among_top = (run.answers.top == run.queries.labels[:, None]).any(axis=1)
+    setting = replace(
+        run.setting,
+        top3_accuracy=float(among_top[~np.isnan(run.answers.confidence)].mean()),
+        calibration_error=calibration_error(confidence, right),
+        threshold=threshold(confidence, right, precision),
+    )
+    return replace(run, setting=setting)
 
 
 @dataclass(frozen=True)
@@ -104,14 +143,15 @@ class _Subject:
         self._passes: dict[float, _Pass] = {}
         self._features: tuple[Array, float] | None = None
 
-    def recalls(self, asked: Sequence[float] | None) -> list[float]:
+    def recalls(self, asked: Sequence[float] | None, sweep: bool, exact: bool) -> list[float]:
+        asked = asked or (SWEEP if sweep and not is_encoder(self.info) else [self.info.recall])
         checked = {
             settings_for(self.info, {"recall": recall}).recall
-            for recall in self.target.recalls or asked or [self.info.recall]
+            for recall in self.target.recalls or [*asked, *[1.0] * exact]
         }
         return [1.0] if self.info.kind == "flat" else sorted(checked)  # flat has no approximate search
 
-    def run(self, recall: float, exact: "_Subject", concurrency: int | None) -> Run:
+    def run(self, recall: float, exact: "_Subject", concurrency: int | None, precision: float) -> Run:
         done, truth = self._pass(recall), exact._pass(1.0).answers
         answers, count, call = done.answers, len(self.queries), self._call(recall)
         with step(f"Timing {self._title(recall)}"), _unreported():
@@ -134,8 +174,10 @@ class _Subject:
             latency=latency,
             under_load=load,
             size_bytes=self.info.size_bytes,
+            effort=self.info.effort,
+            learned=self.info.learned,
         )
-        return Run(setting, self.target, self.queries, answers)
+        return _with_confidence(Run(setting, self.target, self.queries, answers), precision)
 
     def _title(self, recall: float) -> str:
         return self.target.name + (f" at recall {recall:g}" if recall < 1 else "")

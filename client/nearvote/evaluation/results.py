@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearvote.contract import Array, Kind, Metric
+from nearvote.contract import Array, Effort, Kind, Metric
 from nearvote.datasets import Dataset
 from nearvote.evaluation.answers import Answers
+from nearvote.evaluation.reliability import Threshold
 from nearvote.evaluation.scores import Interval
 from nearvote.evaluation.sources import Source
 from nearvote.evaluation.targets import Target
@@ -32,6 +33,12 @@ class Setting:
     latency: Latency
     under_load: Latency | None
     size_bytes: int
+    effort: Effort | None = None
+    learned: bool = False
+    # These three are None where no query got a confidence.
+    top3_accuracy: float | None = None
+    calibration_error: float | None = None
+    threshold: Threshold | None = None  # also None where the evaluation's `precision` is out of reach
 
     @property
     def title(self) -> str:
@@ -57,6 +64,12 @@ class Run:
     def right(self) -> Array:
         """Whether each query got its true label."""
         return np.equal(self.answers.labels, self.queries.labels)
+
+    @property
+    def judged(self) -> tuple[Array, Array]:
+        """The confidence of each query that got one, and whether it was right."""
+        rows = ~np.isnan(self.answers.confidence)
+        return self.answers.confidence[rows], self.right[rows]
 
 
 @dataclass(frozen=True)
@@ -88,6 +101,7 @@ class Evaluation:
     concurrency: int | None
     runs: tuple[Run, ...]
     choice: Choice | None
+    precision: float = 0.95  # that each setting's threshold is to reach
 
     @property
     def settings(self) -> list[Setting]:

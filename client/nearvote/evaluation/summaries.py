@@ -26,6 +26,7 @@ def settings_table(evaluation: Evaluation, *, full: bool = False) -> Table:
     decimals = 1 if evaluation.count <= 1000 else 2
     cells: dict[str, Callable[[Setting], str] | None] = {
         "Index": lambda s: s.target,
+        "Effort": (lambda s: s.effort or "") if any(s.effort for s in settings) else None,
         "Kind": lambda s: s.kind,
         "Metric": lambda s: s.metric,
         "k": lambda s: str(s.k),
@@ -43,7 +44,27 @@ def settings_table(evaluation: Evaluation, *, full: bool = False) -> Table:
     shown = {column: cell for column, cell in cells.items() if cell}
     best = frontier([s.speed for s in settings], [s.correct for s in settings])
     marked = [row for row, is_best in enumerate(best) if is_best] if len(settings) > 1 else []
-    return Table(list(shown), [[cell(s) for cell in shown.values()] for s in settings], list(shown)[3:], marked)
+    columns = list(shown)
+    return Table(
+        columns, [[cell(s) for cell in shown.values()] for s in settings], columns[columns.index("k") :], marked
+    )
+
+
+def confidence_table(evaluation: Evaluation) -> Table:
+    """What confidence is worth, at each target's highest recall."""
+    columns = ["Index", "Top 3", "Calibration error", f"Threshold for {evaluation.precision * 100:g}% right", "Keeps"]
+    rows = [
+        [
+            s.target,
+            percent(s.top3_accuracy),
+            f"{s.calibration_error:.3f}",
+            f"{s.threshold.confidence:.3f}" if s.threshold else "out of reach",
+            percent(s.threshold.kept if s.threshold else 0),
+        ]
+        for s in {s.target: s for s in evaluation.settings}.values()
+        if s.top3_accuracy is not None
+    ]
+    return Table(columns, rows, columns[1:])
 
 
 def load_table(evaluation: Evaluation) -> Table:
@@ -72,6 +93,8 @@ def method(evaluation: Evaluation) -> list[str]:
         notes.append(f"Each load ran for {LOAD_SECONDS:g} s.")
     if left_out := max(run.answers.left_out for run in runs):
         notes.append(f"The index holds {left_out:,} of the queries; each was left out of its own vote.")
+        if any(s.learned for s in evaluation.settings):
+            notes.append("The metric was learned from them, which flatters. `nearvote tune` gives an honest figure.")
     elif evaluation.source.split == "train":
         notes.append("The index holds none of them unchanged, so they count as held out.")
     if copies := max(run.answers.copies for run in runs):

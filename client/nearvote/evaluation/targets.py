@@ -21,6 +21,7 @@ class Target:
     folder: Path | None = None  # where it is stored, if that is known
     recalls: Sequence[float] | None = None  # the settings to try, in place of the evaluation's
     exact: "Target | None" = None  # a faster index of the same references and options, to take exact answers from
+    command: str | None = None  # builds it, if it was made only to be compared
 
 
 @contextmanager

@@ -15,7 +15,9 @@ def create_extractor(name: str | os.PathLike[str], *, deskew: bool = False, effo
     if effort is not None and name in ("pixels", "gradients"):
         raise InvalidInputError(f"effort goes with an encoder, such as {DEFAULT_ENCODER!r}, not with {name!r}.")
     if name == "gradients":
-        return restore_extractor({"name": name, "deskew": bool(deskew)})
+        from nearvote.features.gradients import Gradients
+
+        return Gradients(bool(deskew))
     if deskew:
         raise InvalidInputError(f"deskew goes with features='gradients', not with {name!r}.")
     return Pixels() if name == "pixels" else Encoder.pin(str(name), "balanced" if effort is None else effort)
@@ -28,5 +30,5 @@ def restore_extractor(settings: Mapping[str, Any], index_folder: Path | None = N
     if settings["name"] == "gradients":
         from nearvote.features.gradients import Gradients
 
-        return Gradients(settings["deskew"])
+        return Gradients(settings["deskew"], settings.get("color_slots", 2))  # as release 0.1.0 had it
     return Encoder.restore(settings, index_folder)

@@ -14,7 +14,7 @@ import numpy as np
 
 from nearvote.contract import Array, InvalidInputError
 from nearvote.features.extractor import with_channels
-from nearvote.features.histograms import ORIENTATIONS, Grid, describe
+from nearvote.features.histograms import HUES, ORIENTATIONS, Grid, describe
 from nearvote.runtime import run_parts
 
 # Larger images are shrunk to this side and get no more cells, so that the vector follows shapes rather than
@@ -31,6 +31,7 @@ class Gradients:
     """The `gradients` extractor. `deskew` first centres the ink and stands it upright, for handwriting."""
 
     deskew: bool
+    color_slots: int = HUES
 
     name = "gradients"
     preferred_size = None
@@ -43,7 +44,7 @@ class Gradients:
         images = with_channels(images, self.name)
         count, height, width, channels = images.shape
         grid = _grid(height, width)
-        slots = ORIENTATIONS + 2 * (channels == 3)
+        slots = ORIENTATIONS + self.color_slots * (channels == 3)
         vectors = np.empty((count, len(grid.rows) * len(grid.columns) * slots), np.uint8)
 
         def extract(part: slice) -> None:
@@ -53,7 +54,7 @@ class Gradients:
         return vectors
 
     def settings(self) -> dict[str, Any]:
-        return {"name": self.name, "deskew": self.deskew}
+        return {"name": self.name, "deskew": self.deskew, "color_slots": self.color_slots}
 
 
 @lru_cache(maxsize=16)

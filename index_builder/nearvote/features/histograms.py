@@ -12,6 +12,7 @@ from nearvote.contract import Array
 from nearvote.runtime.jit import kernel, subroutine
 
 ORIENTATIONS = 12  # over the full circle: dark-to-light differs from light-to-dark
+HUES = 4  # slots for colour. Release 0.1.0 had 2, with signed sums
 
 # These were chosen by hold-out accuracy on the training images of MNIST, Fashion-MNIST and CIFAR-10 together.
 _FAINT_SLOPE = np.float32(16)  # gradients shorter than this are damped, since noise and JPEG make them too
@@ -21,6 +22,7 @@ _RED_GREEN, _YELLOW_BLUE = np.float32(0.35), np.float32(0.2)
 
 # A byte's steps to the histograms' root mean square, and the bytes that stand for zero.
 _STEPS, _HISTOGRAM_ZERO, _COLOR_ZERO = np.float32(24), np.float32(64), np.float32(128)
+_HUE_STEPS = np.float32(11)
 _TINY = np.float32(1e-6)
 
 
@@ -44,8 +46,8 @@ def describe(images: Array, grid: Grid, deskew: bool, vectors: Array) -> None:
     sums = np.empty(images.shape[2] * channels, np.uint32)
     planes, upright = np.zeros((channels, framed), np.float32), np.zeros((channels, framed), np.float32)
     slopes = np.zeros((3, framed), np.float32)
-    # Each pixel casts two votes for orientations and, in colour, one for each of the two colour slots.
-    ballots = np.zeros((2 + slots - ORIENTATIONS, framed), np.uint32)
+    # Each pixel casts two votes for orientations and, in colour, one along each of two colour axes.
+    ballots = np.zeros((2 if slots == ORIENTATIONS else 4, framed), np.uint32)
     amounts = np.zeros(ballots.shape, np.float32)
     for vote in range(2, len(ballots)):
         ballots[vote] = ORIENTATIONS + vote - 2
@@ -64,6 +66,8 @@ def describe(images: Array, grid: Grid, deskew: bool, vectors: Array) -> None:
         _vote_for_orientations(slopes, ballots, amounts)
         if slots > ORIENTATIONS:
             _vote_for_colors(source, amounts)
+        if slots == ORIENTATIONS + HUES:
+            _part_by_sign(ballots, amounts)
         _pool(ballots, amounts, grid, strips, pooled)
         _balance(by_cell, shapes, energies)
         _write_bytes(shapes, by_cell, energies[0], vectors[row])
@@ -210,6 +214,16 @@ def _vote_for_colors(planes: Array, amounts: Array) -> None:
 
 
 @subroutine
+def _part_by_sign(ballots: Array, amounts: Array) -> None:
+    """Give red, green, yellow and blue a slot each, so that opposite colours within a cell do not cancel."""
+    for axis in range(2):
+        ballot, amount = ballots[2 + axis], amounts[2 + axis]
+        for at in range(len(amount)):
+            ballot[at] = ORIENTATIONS + 2 * axis + (amount[at] < 0)
+            amount[at] = abs(amount[at])
+
+
+@subroutine
 def _pool(ballots: Array, amounts: Array, grid: Grid, strips: Array, pooled: Array) -> None:
     """Sum the votes under each cell's window: down into `strips` (x, cell, slot), then across into `pooled`."""
     (down, height), width = grid.rows.shape, len(strips)
@@ -274,7 +288,9 @@ def _write_bytes(shapes: Array, by_cell: Array, squares: Array, vector: Array) -
             target[cell] = _to_byte(_HISTOGRAM_ZERO + roots[cell] * scale)
     for slot in range(ORIENTATIONS, slots):
         for cell in range(cells):
-            vector[slot * cells + cell] = _to_byte(_COLOR_ZERO + by_cell[cell, slot])
+            total = by_cell[cell, slot]
+            is_hue = slots == ORIENTATIONS + HUES
+            vector[slot * cells + cell] = _to_byte(_HUE_STEPS * np.sqrt(total) if is_hue else _COLOR_ZERO + total)
 
 
 @subroutine

@@ -26,6 +26,7 @@ _LEAST_WIDTH, _MOST_WIDTH, _WIDTH_A_CLASS = 128, 512, 3
 # These were chosen on validation data of Grocery, CIFAR-10, Fashion-MNIST and MNIST together, from 20 references up.
 _SUBCLASS_SIZE, _MOST_SUBCLASSES, _CLUSTERING_WIDTH = 100, 30, 64
 _REST = 0.3  # the weight of the directions that part no class means
+_EVENING = 0.15  # damps the directions that part classes the most, since the close calls lie along the others
 _SHRINKAGE = 0.07  # of the scatter toward a multiple of the identity, given ample references
 _FEW_SHRINKAGE = 0.7  # given far fewer references than features
 _SUBCLASS_SHRINKAGE = 0.4  # k-means makes tight clusters of any data, so their scatter is trusted less
@@ -158,15 +159,15 @@ def _learn(points: Array, classes: Array, width: int) -> Array:
         shrinkage = max(shrinkage, split * _SUBCLASS_SHRINKAGE)
         coarse = _directions(points, classes, total, features, shrinkage, min(width, _CLUSTERING_WIDTH))[0]
         classes = _subclasses(points @ coarse.astype(np.float32), classes)
-    matrix, parting = _directions(points, classes, total, features, shrinkage, width)
-    matrix[:, parting:] *= _REST
+    directions, weights = _directions(points, classes, total, features, shrinkage, width)
+    matrix: Array = directions * weights
     return matrix if basis is None else basis @ matrix
 
 
 def _directions(
     points: Array, classes: Array, total: Array, features: int, shrinkage: float, width: int
-) -> tuple[Array, int]:
-    """`width` whitened directions, and how many of the first part the class means. The others vary the most."""
+) -> tuple[Array, Array]:
+    """`width` whitened directions and their weights: those that part the class means, then those that vary most."""
     from scipy.linalg import cholesky, solve_triangular
 
     means = class_means(points, classes) * np.sqrt(np.bincount(classes) / len(classes))[:, None]
@@ -180,12 +181,15 @@ def _directions(
     means = means @ whitening
     parting = min(len(means) - 1, width)
     directions = _leading(means.T @ means, parting)
+    strengths = 1 + ((means @ directions) ** 2).sum(axis=0)
+    weights = np.full(width, _REST)
+    weights[:parting] = (strengths / strengths.mean()) ** -_EVENING if parting else 1
     if parting < width:
         spread = whitening.T @ total @ whitening + identity  # the identity ranks idle directions above removed ones
         spread -= directions @ (directions.T @ spread)
         spread -= (spread @ directions) @ directions.T
         directions = np.hstack([directions, _leading(spread, width - parting)])
-    return whitening @ directions, parting
+    return whitening @ directions, weights
 
 
 def _leading(scatter: Array, count: int) -> Array:

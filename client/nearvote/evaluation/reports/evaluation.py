@@ -10,10 +10,11 @@ from nearvote.contract import Array
 from nearvote.datasets import Dataset
 from nearvote.evaluation import summaries
 from nearvote.evaluation.choice import best_exact
+from nearvote.evaluation.reliability import binned, cuts
 from nearvote.evaluation.reports import plots
 from nearvote.evaluation.reports.gallery import Card, Gallery, Tile
 from nearvote.evaluation.reports.page import NEIGHBORS_SHOWN, thumbnail, write_page
-from nearvote.evaluation.results import Evaluation, Run
+from nearvote.evaluation.results import Evaluation, Run, Setting
 from nearvote.evaluation.scores import ClassScores, class_scores, confusion
 from nearvote.evaluation.tables import Table, counted, figure, percent
 from nearvote.runtime import step
@@ -47,6 +48,8 @@ def write_evaluation_report(evaluation: Evaluation, path: str | os.PathLike[str]
             verdict=choice and summaries.verdict(choice),
             command=choice and choice.command,
             **_plots(evaluation),
+            **_confidence_plots(run, evaluation.precision),
+            confidence=summaries.confidence_table(evaluation),
             settings=summaries.settings_table(evaluation, full=True),
             load=summaries.load_table(evaluation),
             method=summaries.method(evaluation),
@@ -75,10 +78,28 @@ def _plots(evaluation: Evaluation) -> dict[str, Any]:
         for s in settings
     ]
     recall = [plots.Point(styles[s.target], s.throughput, s.measured_recall, None, s.recall == 1) for s in settings]
+    by_effort = all(s.effort and s.recall == 1 for s in settings)  # where recall would be a flat line
+    rates = [point._replace(x=s.throughput) for point, s in zip(accuracy, settings, strict=True)]
+    second, quality = (rates, "Accuracy") if by_effort else (recall, "Recall")
     return {
-        "legend": list(styles.items()),
+        "legend": list({_caption(s): styles[s.target] for s in settings}.items()),
         "latency_plot": plots.trade_off(accuracy, "Median latency of one query, ms", "Accuracy", lower_is_faster=True),
-        "throughput_plot": plots.trade_off(recall, "Queries a second, in a batch", "Recall", lower_is_faster=False),
+        "throughput_plot": plots.trade_off(second, "Queries a second, in a batch", quality, lower_is_faster=False),
+        "quality": quality,
+    }
+
+
+def _caption(setting: Setting) -> str:
+    return setting.target + (f" ({setting.effort})" if setting.effort and setting.effort not in setting.target else "")
+
+
+def _confidence_plots(run: Run, precision: float) -> dict[str, Any]:
+    confidence, right = run.judged
+    if not len(right):
+        return {"reliability_plot": None}
+    return {
+        "reliability_plot": plots.reliability(binned(confidence, right)),
+        "precision_plot": plots.precision_by_kept(cuts(confidence, right), precision, run.setting.threshold),
     }
 
 
@@ -132,7 +153,9 @@ def _centring(sample: Array | None, image: Array, label: object) -> Sequence[Til
 def _mistakes(run: Run, images: Array, gallery: Gallery) -> list[Card]:
     answers, found, queries = run.answers, run.answers.neighbors, run.queries
     wrong = np.flatnonzero(~run.right)
-    rows = wrong[np.lexsort((found.distances[wrong, 0], -answers.confidence[wrong]))][:_MISTAKES]
+    is_calibrated = not np.isnan(answers.confidence).any()
+    sureness, unit = (answers.confidence, "sure") if is_calibrated else (answers.share, "of the vote")
+    rows = wrong[np.lexsort((found.distances[wrong, 0], -sureness[wrong]))][:_MISTAKES]
     ranks = range(min(NEIGHBORS_SHOWN, found.ids.shape[1]))
     names = {found.ids.item(r, n): None if found.names is None else found.names[r, n] for r in rows for n in ranks}
     pictures = {reference: thumbnail(image) for reference, image in gallery.references(names).items()}
@@ -145,8 +168,7 @@ def _mistakes(run: Run, images: Array, gallery: Gallery) -> list[Card]:
     return [
         Card(
             f"{queries.labels[row]} taken for {answers.labels[row]}",
-            f"{answers.confidence[row]:.0%} of the vote, "
-            + (f"row {row}" if queries.names is None else str(queries.names[row])),
+            f"{sureness[row]:.0%} {unit}, " + (f"row {row}" if queries.names is None else str(queries.names[row])),
             Tile(thumbnail(images[row]), queries.labels[row], "query"),
             [neighbor(row, rank) for rank in ranks],
         )

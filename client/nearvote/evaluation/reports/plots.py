@@ -6,16 +6,19 @@ from itertools import cycle
 from typing import Any, NamedTuple
 
 import matplotlib
+import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
-from nearvote.evaluation.scores import Interval, frontier
+from nearvote.evaluation.reliability import Bins, Cuts, Threshold
+from nearvote.evaluation.scores import Interval, accuracy_interval, frontier
 
 # Told apart with any colour vision (Okabe and Ito's palette), and by shape in print.
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _MARKERS = (("o", "●"), ("s", "■"), ("^", "▲"), ("D", "◆"), ("v", "▼"), ("P", "✚"))
+_CURVE_POINTS = 200
 _INK = "#4a5361"
 _THEME: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -84,6 +87,37 @@ def trade_off(points: Sequence[Point], x_label: str, y_label: str, *, lower_is_f
         _log_scale(axes, [point.x for point in points])
         axes.margins(y=0.1)
         axes.set(xlabel=x_label, ylabel=y_label)
+
+    return _svg(draw)
+
+
+def reliability(bins: Bins) -> Markup:
+    """Accuracy against confidence. A mark's area follows its number of queries, and its bar is the 95% interval."""
+
+    def draw(axes: Axes) -> None:
+        lows, highs = zip(*map(accuracy_interval, bins.correct.tolist(), bins.counts.tolist()), strict=True)
+        axes.plot((0, 1), (0, 1), color=_INK, linewidth=1, linestyle=":")
+        axes.vlines(bins.confidence, lows, highs, color=_COLORS[0], alpha=0.35, linewidth=1.2)
+        areas = 12 + 250 * bins.counts / bins.counts.sum()
+        axes.scatter(bins.confidence, bins.correct / bins.counts, areas, _COLORS[0], gid="reliability", clip_on=False)
+        axes.set(xlabel="Confidence", ylabel="Accuracy", xlim=(0, 1.02), ylim=(0, 1.02))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+
+    return _svg(draw)
+
+
+def precision_by_kept(found: Cuts, wanted: float, reached: Threshold | None) -> Markup:
+    """The accuracy of the surest answers, against the share of all queries that they are."""
+    shown = np.unique(np.linspace(0, len(found.kept) - 1, _CURVE_POINTS).round().astype(np.intp))
+
+    def draw(axes: Axes) -> None:
+        axes.axhline(wanted, color=_INK, linewidth=1, linestyle=":")
+        axes.plot(found.kept[shown], found.precision[shown], color=_COLORS[0], marker="." if len(shown) < 20 else "")
+        if reached:
+            axes.plot(reached.kept, reached.precision, "o", color="#ffd95e", markersize=16, zorder=1, gid="threshold")
+        axes.margins(y=0.1)
+        axes.set(xlabel="Queries kept, the surest first", ylabel="Right among them", xlim=(0, 1.04))
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
 
     return _svg(draw)
 
