@@ -12,7 +12,7 @@ import pytest
 from nearvote.client import AsyncClient, Client, Tls, retries
 from nearvote.contract import DeadlineError, InvalidInputError, NearvoteError, NotFoundError, UnavailableError
 from nearvote.server import running
-from tests.server.support import LABELS, REFERENCES, GatedIndex, metric, small_index, wait_for
+from tests.server.support import LABELS, REFERENCES, Gate, metric, small_index, wait_for
 
 
 def test_importing_it_loads_no_engine():
@@ -38,26 +38,26 @@ def test_a_wrong_or_missing_name_lists_the_indexes(connect, server):
 
 
 @pytest.mark.parametrize("queries", [REFERENCES[0], REFERENCES], ids=["one request", "a stream"])
-def test_a_deadline(connect, queries):
-    index = GatedIndex.create()
-    with running({"held": index}) as server:
+def test_a_deadline(connect, monkeypatch, queries):
+    gate = Gate(monkeypatch)
+    with running({"held": small_index()}) as server:
         with pytest.raises(DeadlineError):
             connect(server.address, timeout=0.2).classify(queries)
-        index.gate.set()
+        gate.open()
 
 
 @pytest.mark.parametrize("count", [1, 300], ids=["one request", "a stream"])
-def test_a_refusal_is_retried(connect, count):
-    index = GatedIndex.create()
-    with running({"held": index}, queue_calls=1, metrics_port=0) as server, ThreadPoolExecutor() as pool:
+def test_a_refusal_is_retried(connect, monkeypatch, count):
+    gate = Gate(monkeypatch)
+    with running({"held": small_index()}, queue_calls=1, metrics_port=0) as server, ThreadPoolExecutor() as pool:
 
         def open_after_a_refusal():
             wait_for(lambda: metric(server, "nearvote_errors_total", reason="OVERLOADED"))
-            index.gate.set()
+            gate.open()
 
         with Client(server.address) as other:
             waits = [pool.submit(other.classify, REFERENCES[0]), pool.submit(open_after_a_refusal)]
-            wait_for(lambda: index.batches)
+            wait_for(lambda: gate.batches)
             assert (connect(server.address).classify(REFERENCES[:count], 1).labels == LABELS[:count]).all()
             for wait in waits:
                 wait.result()
@@ -94,17 +94,15 @@ def test_calls_that_start_while_the_server_drains_end_when_it_exits(monkeypatch)
     wait_for(lambda: not any(caller.is_alive() for caller in callers))
 
 
-class Refusing(GatedIndex):
-    """Is unavailable at the calls whose numbers are in `refused`."""
+def shy(monkeypatch, refused):
+    """Make the engine unavailable at the batches whose numbers are in `refused`."""
 
-    @classmethod
-    def at(cls, refused):
-        def holds(_):
-            if len(index.batches) in refused:
-                raise UnavailableError("Not now.")
+    def holds(_):
+        if len(gate.batches) in refused:
+            raise UnavailableError("Not now.")
 
-        index = cls.create(holds)
-        return index
+    gate = Gate(monkeypatch, holds)
+    return gate
 
 
 def paced(client, batches):
@@ -117,7 +115,7 @@ def paced(client, batches):
     return client.classify_stream(batches if isinstance(client, Client) else awaited(), 1)
 
 
-def test_a_retried_stream_sends_every_batch_once_and_waits_for_no_more(connect):
+def test_a_retried_stream_sends_every_batch_once_and_waits_for_no_more(connect, monkeypatch):
     answered = threading.Event()
 
     def batches():
@@ -125,7 +123,8 @@ def test_a_retried_stream_sends_every_batch_once_and_waits_for_no_more(connect):
         assert answered.wait(30)  # as a camera might: the failed attempts are all still waiting for this
         yield from (REFERENCES[2:5], REFERENCES[5:6])
 
-    with running({"shy": Refusing.at({1, 2})}) as server:
+    shy(monkeypatch, {1, 2})
+    with running({"shy": small_index()}) as server:
         found = []
         for votes in paced(connect(server.address), batches()):
             answered.set()
@@ -133,7 +132,7 @@ def test_a_retried_stream_sends_every_batch_once_and_waits_for_no_more(connect):
     assert found == [[0, 1], [2, 3, 4], [5]]
 
 
-def test_a_stream_that_has_had_a_reply_is_not_retried(connect):
+def test_a_stream_that_has_had_a_reply_is_not_retried(connect, monkeypatch):
     answered = threading.Event()
 
     def batches():
@@ -141,7 +140,8 @@ def test_a_stream_that_has_had_a_reply_is_not_retried(connect):
         assert answered.wait(30)
         yield REFERENCES[2:5]
 
-    with running({"shy": Refusing.at({2})}) as server:
+    shy(monkeypatch, {2})
+    with running({"shy": small_index()}) as server:
         stream = paced(connect(server.address), batches())
         next(stream)
         answered.set()
@@ -152,14 +152,14 @@ def test_a_stream_that_has_had_a_reply_is_not_retried(connect):
 @pytest.mark.parametrize(("failures_before", "attempts"), [(0, 5), (60, 1)])
 def test_five_attempts_unless_most_calls_fail(connect, monkeypatch, failures_before, attempts):
     monkeypatch.setattr("nearvote.client.retries._PAUSES", [pause / 100 for pause in retries._PAUSES])
-    index = Refusing.at(range(999))
-    with running({"shy": index}) as server:
+    gate = shy(monkeypatch, range(999))
+    with running({"shy": small_index()}) as server:
         client = connect(server.address)
         for _ in range(failures_before + 1):
-            index.batches.clear()
+            gate.batches.clear()
             with pytest.raises(UnavailableError, match="at present"):
                 client.classify(REFERENCES[0])
-    assert len(index.batches) == attempts
+    assert len(gate.batches) == attempts
 
 
 def test_threads_share_a_client(server):

@@ -3,11 +3,14 @@
 import io
 import json
 import os
+import socket
+import struct
 import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+import zlib
+from contextlib import contextmanager, suppress
 from urllib.request import ProxyHandler, build_opener
 
 import grpc
@@ -19,6 +22,7 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from nearvote.index import Index
+from nearvote.server.catalog import Version
 from nearvote.v1 import classifier_pb2 as pb
 
 
@@ -80,18 +84,71 @@ def wait_for(condition, seconds=30):
         time.sleep(0.01)
 
 
-class GatedIndex(Index):
-    """A real index whose votes can be held up, and which notes the size of each batch."""
+class Gate:
+    """Holds up a stage of the engine, and notes each batch's size and thread. Indexes and lanes stay the real ones."""
 
-    @classmethod
-    def create(cls, holds=lambda queries: True):
-        shared = {"batches": [], "holds": staticmethod(holds), "gate": threading.Event()}  # the server takes a copy
-        return type("Gated", (cls,), shared).build(REFERENCES, LABELS)
+    def __init__(self, monkeypatch, holds=lambda queries: True, stage="ask"):
+        self.batches, self.threads, self._opened = [], [], threading.Event()
+        self.open, work = self._opened.set, getattr(Version, stage)
 
-    def classify(self, queries, k=None, **options):
-        self.batches.append(len(queries) if np.ndim(queries) != 2 else 1)
-        assert not self.holds(queries) or self.gate.wait(30)
-        return super().classify(queries, k, **options)
+        def gated(version, queries, *arguments):
+            self.batches.append(len(queries))
+            self.threads.append(threading.current_thread().name)
+            assert not holds(queries) or self._opened.wait(30)
+            return work(version, queries, *arguments)
+
+        monkeypatch.setattr(Version, stage, gated)
+
+
+def connection(address):
+    """A channel that shares its connection with no other, and so is a caller of its own."""
+    return grpc.insecure_channel(
+        address, [("grpc.use_local_subchannel_pool", 1), ("grpc.max_receive_message_length", -1)]
+    )
+
+
+@contextmanager
+def stalling(address, after_bytes, replies=False):
+    """The address of a relay for one connection, which passes only so much of the requests, or of the replies."""
+    host, port = address.split(":")
+
+    def pump(source, sink, left):
+        with suppress(OSError):
+            while left > 0 and (data := source.recv(min(left, 1 << 16))):
+                sink.sendall(data)
+                left -= len(data)
+
+    def relay():
+        with suppress(OSError):
+            ends.extend([near := listener.accept()[0], far := socket.create_connection((host, int(port)))])
+            limited, free = ((far, near), (near, far)) if replies else ((near, far), (far, near))
+            threading.Thread(target=pump, args=(*free, 1 << 40), daemon=True).start()
+            pump(*limited, after_bytes)
+
+    ends = [listener := socket.create_server(("127.0.0.1", 0))]
+    threading.Thread(target=relay, daemon=True).start()
+    try:
+        yield f"127.0.0.1:{listener.getsockname()[1]}"
+    finally:
+        for end in ends:
+            with end, suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+
+def request(queries, index="", **options):
+    if isinstance(queries, list):
+        return pb.ClassifyRequest(index=index, images=queries, options=options)
+    return pb.ClassifyRequest(index=index, tensor=tensor(queries), options=options)
+
+
+def png_header(side):
+    """A picture that claims this size, and has no pixels."""
+
+    def chunk(kind, content):
+        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 3, 0, 0, 0))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"PLTE", bytes(6)) + chunk(b"IDAT", b"")
 
 
 class Process(subprocess.Popen):

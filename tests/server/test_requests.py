@@ -1,8 +1,5 @@
 """The protocol as a caller in another language meets it."""
 
-import struct
-import zlib
-
 import grpc
 import numpy as np
 import pytest
@@ -16,7 +13,18 @@ from nearvote.index import Index
 from nearvote.server import running
 from nearvote.v1 import classifier_pb2 as pb
 from nearvote.v1.classifier_pb2_grpc import ClassifierStub
-from tests.server.support import LABELS, REFERENCES, encoded, metric, noise, refusal, small_index, tensor
+from tests.server.support import (
+    LABELS,
+    REFERENCES,
+    Gate,
+    encoded,
+    metric,
+    noise,
+    png_header,
+    refusal,
+    small_index,
+    tensor,
+)
 
 POINTS = [[0, 0], [0, 1], [1, 0], [5, 5], [5, 6], [9, 9]]
 
@@ -154,18 +162,18 @@ def test_bytes_that_are_no_request(channel, garbage, method):
     assert refusal(call, message)[:2] == ("INVALID_ARGUMENT", "INVALID_INPUT")
 
 
-def png_header(side):
-    def chunk(kind, content):
-        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
-
-    return (
-        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0)) + chunk(b"IDAT", b"")
-    )
-
-
 def test_limits_are_reported(stub):
     limits = stub.Describe(pb.DescribeRequest()).limits
-    assert limits == pb.Limits(message_bytes=64 << 20, queries=65_536, k=4096, neighbors=1 << 20, pixels=1 << 31)
+    assert limits == pb.Limits(
+        message_bytes=64 << 20,
+        queries=65_536,
+        k=4096,
+        neighbors=1 << 20,
+        pixels=1 << 31,
+        picture_pixels=65_000_000,
+        reply_bytes=128 << 20,
+        entries=1 << 19,
+    )
 
 
 @pytest.mark.parametrize(("count", "k"), [(1, 4097), (65_537, 1), (257, 4096)])
@@ -176,7 +184,10 @@ def test_limits_are_enforced_before_any_work(server, stub, count, k):
     assert metric(server, "nearvote_batch_size_count") == batches
 
 
-@pytest.mark.parametrize(("side", "count", "cause"), [(20_000, 1, "20,000x20,000"), (10_000, 22, "pixels in all")])
+@pytest.mark.parametrize(
+    ("side", "count", "cause"),
+    [(20_000, 1, "20,000x20,000"), (15_800, 1, "limit of 65,000,000"), (8000, 34, "pixels in all")],
+)
 def test_decoded_size_is_bounded_from_the_headers(stub, side, count, cause):
     _, reason, text = refusal(stub.Classify, pb.ClassifyRequest(index="grey", images=[png_header(side)] * count))
     assert (reason, cause in text) == ("LIMIT_EXCEEDED", True)
@@ -193,13 +204,13 @@ def test_long_error_text_always_arrives(stub):
 
 
 @pytest.mark.parametrize(("kind", "code"), [(OSError, "INTERNAL"), (UnavailableError, "UNAVAILABLE")])
-def test_a_failure_inside_reaches_the_log_and_not_the_caller(caplog, kind, code):
-    class Failing(Index):
-        def classify(self, *_, **__):
-            raise kind("/srv/private/index")
+def test_a_failure_inside_reaches_the_log_and_not_the_caller(caplog, monkeypatch, kind, code):
+    def fail(_):
+        raise kind("/srv/private/index")
 
+    Gate(monkeypatch, fail)
     request = pb.ClassifyRequest(tensor=tensor(REFERENCES[0]))
-    with running({"a": Failing.build(REFERENCES, LABELS)}) as server, grpc.insecure_channel(server.address) as channel:
+    with running({"a": small_index()}) as server, grpc.insecure_channel(server.address) as channel:
         stub = ClassifierStub(channel)
         for got in (refusal(stub.Classify, request), refusal(stub.ClassifyStream, iter([request]))):
             assert got[:2] == (code, code)

@@ -13,10 +13,9 @@ from tests.server.support import REFERENCES, health, refusal, serving, small_ind
 TOKEN = "k9-Secret_token"
 QUERY = pb.SearchRequest(tensor=tensor(REFERENCES[0]))
 CALLS = {
-    **{
-        f"/nearvote.v1.Classifier/{method.name}": pb.DescribeRequest() if method.name == "Describe" else QUERY
-        for method in pb.DESCRIPTOR.services_by_name["Classifier"].methods
-    },
+    **{f"/nearvote.v1.Classifier/{name}{form}": QUERY for name in ("Search", "Classify") for form in ("", "Stream")},
+    "/nearvote.v1.Classifier/Describe": pb.DescribeRequest(),
+    "/nearvote.v1.Classifier/Multiplex": pb.Calls(calls=[{"search": QUERY}]),
     "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": reflection_pb2.ServerReflectionRequest(
         list_services=""
     ),

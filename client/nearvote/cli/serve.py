@@ -1,6 +1,5 @@
 """`nearvote serve`."""
 
-import gc
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from nearvote.cli.groups import Group
 from nearvote.cli.options import read_token
 
 _PREFIX = "NEARVOTE_SERVE_"  # not NEARVOTE_: Kubernetes sets NEARVOTE_PORT for a Service named nearvote
+_INDEXES_HELP = "Index folders, or folders that hold such. NAME defaults to the folder's."
 
 
 def _option(name: str, metavar: str | None, help: str) -> Any:
@@ -21,14 +21,16 @@ def _option(name: str, metavar: str | None, help: str) -> Any:
 
 @dataclass
 class Serving(Group):
-    """The fields of `ServerOptions`, but for the token."""
+    """The fields of `ServerOptions`, but for the tokens."""
 
     host: Annotated[str | None, _option("host", "HOST", "The address to listen on.  [default: 127.0.0.1]")] = None
     port: Annotated[int | None, _option("port", "PORT", "0 takes any free port.  [default: 50051]")] = None
+    http_port: Annotated[int | None, _option("http-port", "PORT", "Also serve HTTP and JSON here.")] = None
     health_port: Annotated[
         int | None, _option("health-port", "PORT", "Also answer health checks here, without TLS.")
     ] = None
     metrics_port: Annotated[int | None, _option("metrics-port", "PORT", "Serve Prometheus metrics here.")] = None
+    workers: Annotated[int | None, _option("workers", "N", "Processes that share the ports.  [default: 1]")] = None
     threads: Annotated[int | None, _option("threads", "N", "Threads to use.  [default: all usable CPUs]")] = None
     mmap: Annotated[bool, _option("mmap", None, "Map the indexes' files instead of reading them into memory.")] = False
     ray: Annotated[str | None, _option("ray", "ADDRESS", "Hold the shards on Ray; `local` starts one here.")] = None
@@ -39,10 +41,20 @@ class Serving(Group):
         Path | None, _option("tls-client-ca", "FILE", "Require certificates from this authority.")
     ] = None
     insecure: Annotated[bool, _option("insecure", None, "Listen beyond loopback without TLS and credentials.")] = False
+    writable: Annotated[bool, _option("writable", None, "Take add, remove, relabel, rename and set.")] = False
     queue_calls: Annotated[int | None, _option("queue-calls", "N", "Requests to hold at most.  [default: 512]")] = None
     queue_megabytes: Annotated[int | None, _option("queue-megabytes", "N", "Their size at most.  [default: 256]")] = (
         None
     )
+    max_megapixels: Annotated[
+        float | None, _option("max-megapixels", "N", "Refuse a larger picture.  [default: 65]")
+    ] = None
+    upload_seconds: Annotated[
+        float | None, _option("upload-seconds", "S", "Wait this long for a request to arrive.  [default: 60]")
+    ] = None
+    connection_seconds: Annotated[
+        float | None, _option("connection-seconds", "S", "Have clients reconnect this often.  [default: 300]")
+    ] = None
     reload_seconds: Annotated[
         float | None, _option("reload-seconds", "S", "Look for changes this often.  [default: 1]")
     ] = None
@@ -54,23 +66,32 @@ class Serving(Group):
 def serve(
     indexes: Annotated[
         list[str],
-        Argument(metavar="[NAME=]DIR...", envvar=_PREFIX + "INDEXES", help="Index folders. NAME defaults to DIR's."),
+        Argument(metavar="[NAME=]DIR...", envvar=_PREFIX + "INDEXES", help=_INDEXES_HELP),
     ],
     serving: Serving,
     token_file: Annotated[
         Path | None, _option("token-file", "FILE", f"Require this bearer token.  [default: ${_PREFIX}TOKEN]")
     ] = None,
+    write_token_file: Annotated[
+        Path | None,
+        _option("write-token-file", "FILE", f"Require this one for writes.  [default: ${_PREFIX}WRITE_TOKEN]"),
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, _option("allow-origin", "URL", "Let web pages from here call over HTTP. May be repeated.")
+    ] = None,
 ) -> None:
-    """Serve indexes over gRPC, and pick up their changes."""
+    """Serve indexes, and pick up their changes."""
     folders = _by_name(indexes)
     token = read_token(token_file, os.environ.get(_PREFIX + "TOKEN"))
+    write_token = read_token(write_token_file, os.environ.get(_PREFIX + "WRITE_TOKEN"))
 
     from nearvote import server
 
-    options = server.ServerOptions(token=token, **serving.given())
+    options = server.ServerOptions(
+        token=token, write_token=write_token, allow_origin=tuple(allow_origin or ()), **serving.given()
+    )
     server.log_as_json()
-    gc.set_threshold(700)  # unlike in a short command: a refused request stays in memory until it is collected
-    server.serve(folders, options, lambda ready: print(f"Serving {', '.join(folders)} on {ready.address}", flush=True))
+    server.serve(folders, options, lambda up: print(f"Serving {', '.join(up.indexes)} on {up.address}", flush=True))
 
 
 def _by_name(arguments: list[str]) -> dict[str, Path]:

@@ -88,10 +88,10 @@ class AsyncClient(BaseClient):
         return result
 
     async def _unary(self, method: str, request: Any, seconds: float, exchange: Exchange[Any] | None = None) -> Any:
-        attempts, size = self._attempts(seconds), exchange.picture_bytes if exchange else 0
+        attempts = self._attempts(seconds)
         while True:
             try:
-                reply = await self._call(method, request, attempts.seconds_left, size)
+                reply = await self._call(method, request, attempts.seconds_left)
             except grpc.RpcError as failure:
                 await asyncio.sleep(self._pause(failure, attempts, exchange))
             else:

@@ -13,7 +13,6 @@ from nearvote.contract import Batch, IndexInfo, InvalidInputError, NearvoteError
 from nearvote.v1 import classifier_pb2 as pb
 from nearvote.v1.classifier_pb2_grpc import ClassifierStub
 
-_ANNOUNCED_BYTES = 1 << 20
 _SECONDS_A_CALL = 30.0
 _SECONDS_A_QUERY = 0.25  # enough for an encoder on a busy CPU
 
@@ -47,12 +46,11 @@ class BaseClient:
         self._throttle = Throttle()
         self._closed = False
 
-    def _call(self, method: str, request: Any, seconds: float | None, size: int = 0) -> Any:
-        """Start a call, whose `request` is an iterator if the method streams, and holds `size` bytes of pictures."""
+    def _call(self, method: str, request: Any, seconds: float | None) -> Any:
+        """Start a call, whose `request` is an iterator if the method streams."""
         if self._closed:
             raise NearvoteError("The client is closed.")
-        metadata = (*self._metadata, (wire.SIZE_HEADER, str(size))) if size > _ANNOUNCED_BYTES else self._metadata
-        return getattr(self._stub, method)(request, timeout=seconds, metadata=metadata)
+        return getattr(self._stub, method)(request, timeout=seconds, metadata=self._metadata)
 
     def _attempts(self, seconds: float | None) -> Attempts:
         return Attempts(self._throttle, seconds)

@@ -88,7 +88,7 @@ class Client(BaseClient):
         attempts = self._attempts(seconds)
         while True:
             try:
-                reply = self._call(method, request, attempts.seconds_left, exchange.picture_bytes if exchange else 0)
+                reply = self._call(method, request, attempts.seconds_left)
             except grpc.RpcError as failure:
                 time.sleep(self._pause(failure, attempts, exchange))
             else:

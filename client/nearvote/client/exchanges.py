@@ -33,15 +33,15 @@ Result = TypeVar("Result", Neighbors, Votes)
 
 # Parts this size keep the engine efficient, let the server start early, and pass proxies' usual 4 MiB limit.
 _PART_BYTES = 1 << 20
-_PART_NEIGHBORS = 1 << 16
+_PART_NEIGHBORS = 1 << 14  # within the limit on a reply, even with the longest labels and names
 _PART_PICTURES = 128  # few enough for the limit on decoded pixels, however well they compress
 _ENVELOPE_BYTES = 4096  # room in a message for everything but its queries
 
 
 class Classes(NamedTuple):
-    """The classes of one version of an index."""
+    """An index's classes, and the server's name for that list."""
 
-    version: str
+    tag: str
     labels: Array
 
 
@@ -76,13 +76,14 @@ class Exchange(Generic[Result]):
             self._options = _checked_options(self.accepted, k=k, **options)
         self._waiting: deque[_Part] = deque()
         self._results: list[Result] = []
-        self.picture_bytes = 0  # encoded so far
 
     def whole(self, batch: Batch) -> wire.Request | None:
         """The one request for a batch that fits it on any index, or else None."""
         if isinstance(batch, list):
             return next(self._picture_requests(batch, 1, LIMITS.message_bytes)) if len(batch) == 1 else None
-        if batch.nbytes <= _PART_BYTES and (batch.ndim < 2 or len(batch) * LIMITS.k <= LIMITS.neighbors):
+        k = self._options and self._options.k
+        most_rows = max(1, _PART_NEIGHBORS // k) if k else LIMITS.neighbors // LIMITS.k
+        if batch.nbytes <= _PART_BYTES and (batch.ndim < 2 or len(batch) <= most_rows):
             return self._tensor_request(batch, batch, 0, False)
         return None
 
@@ -143,7 +144,6 @@ class Exchange(Generic[Result]):
                 images, first, size = [], row, 0
             images.append(image)
             size += len(image)
-            self.picture_bytes += len(image)
         yield request(first, images)
 
     def _start(self, batch: Batch, first: int, continued: bool) -> wire.Request:
@@ -185,12 +185,14 @@ class Classifying(Exchange[Votes]):
 
     def _request(self, continued: bool, classes: Classes) -> wire.Request:
         return pb.ClassifyRequest(
-            index=self._index, options=self._options, continued=continued, classes_unless_version=classes.version
+            index=self._index, options=self._options, continued=continued, classes_unless_version=classes.tag
         )
 
     def _decode(self, reply: pb.ClassifyResponse, classes: Classes) -> Votes:
         if reply.HasField("classes"):
-            classes = self._memory.classes = Classes(reply.version, wire.decode_labels(reply.classes))
+            classes = self._memory.classes = Classes(
+                reply.classes_tag or reply.version, wire.decode_labels(reply.classes)
+            )
             classes.labels.flags.writeable = False  # every result shares it
         return wire.decode_votes(reply, classes.labels)
 

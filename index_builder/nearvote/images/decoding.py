@@ -18,7 +18,11 @@ _TINY_PIXELS = 64 * 64
 
 def count_pixels(picture: Picture) -> int:
     """The pixels that a picture holds, from its header alone. 0 if it is unreadable, which decoding will say."""
-    return sum(height * width for height, width, *_ in read_shapes([picture]))
+    from nearvote.images.opening import opened
+
+    with suppress(InvalidInputError), opened(picture) as image:
+        return image.width * image.height  # not its shape: to tell a palette's colours, Pillow decodes the picture
+    return 0
 
 
 def read_shapes(pictures: Iterable[Picture]) -> Counter[Shape]:

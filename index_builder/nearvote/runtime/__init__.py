@@ -4,6 +4,7 @@
 """
 
 from nearvote.runtime.folders import cache_folder
+from nearvote.runtime.deadlines import seconds_left, until
 from nearvote.runtime.progress import Advance, reporting, step
 from nearvote.runtime.threads import cpu_budget, free_at_fork, native_threads, run_parts, thread_count
 
@@ -15,6 +16,8 @@ __all__ = [
     "native_threads",
     "reporting",
     "run_parts",
+    "seconds_left",
     "step",
     "thread_count",
+    "until",
 ]

@@ -118,3 +118,10 @@ class UnauthenticatedError(NearvoteError):
 
     reason = "UNAUTHENTICATED"
     status = "UNAUTHENTICATED"
+
+
+class PermissionDeniedError(NearvoteError):
+    """The server takes no writes, or none from this caller."""
+
+    reason = "PERMISSION_DENIED"
+    status = "PERMISSION_DENIED"

@@ -19,6 +19,9 @@ class Limits:
     k: int = 1 << 12
     neighbors: int = 1 << 20  # queries x k
     pixels: int = 1 << 31  # in all of its pictures together, once decoded
+    picture_pixels: int = 65_000_000  # in one of them, unless the operator sets another limit
+    reply_bytes: int = 128 << 20
+    entries: int = 1 << 19  # fields and list entries of the message, each of which takes far more memory than bytes
 
     def check(self, queries: int, k: int) -> None:
         """Refuse a request for too much."""

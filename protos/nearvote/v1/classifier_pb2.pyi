@@ -153,7 +153,7 @@ class ClassifyRequest(_message.Message):
     continued: _builtins.bool
     """On a stream: the next request belongs to the same batch, and is answered by the same index and version."""
     classes_unless_version: _builtins.str
-    """If set, the reply lists all `classes` unless the version that answers is this one."""
+    """If set, the reply lists all `classes`, unless this is the reply's `version` or its `classes_tag`."""
     @_builtins.property
     def tensor(self) -> Global___Tensor:
         """Pixels or vectors."""
@@ -198,8 +198,14 @@ class ClassifyResponse(_message.Message):
     SHARES_FIELD_NUMBER: _builtins.int
     NEIGHBORS_FIELD_NUMBER: _builtins.int
     CLASSES_FIELD_NUMBER: _builtins.int
+    CLASSES_TAG_FIELD_NUMBER: _builtins.int
+    FILTERED_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """The version of the index that answered."""
+    classes_tag: _builtins.str
+    """Names the list of classes, and outlasts the changes that leave it as it is. Present with `classes`."""
+    filtered: _builtins.bool
+    """Whether a filter was applied. A server of release 0.1.0 ignores filters, and never sets this."""
     @_builtins.property
     def labels(self) -> Global___Labels:
         """Each query's label."""
@@ -229,10 +235,12 @@ class ClassifyResponse(_message.Message):
         shares: Global___Shares | None = ...,
         neighbors: Global___Neighbors | None = ...,
         classes: Global___Labels | None = ...,
+        classes_tag: _builtins.str = ...,
+        filtered: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "labels", b"labels", "neighbors", b"neighbors", "shares", b"shares"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "known", b"known", "labels", b"labels", "neighbors", b"neighbors", "shares", b"shares", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "classes_tag", b"classes_tag", "filtered", b"filtered", "known", b"known", "labels", b"labels", "neighbors", b"neighbors", "shares", b"shares", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -290,8 +298,11 @@ class SearchResponse(_message.Message):
 
     VERSION_FIELD_NUMBER: _builtins.int
     NEIGHBORS_FIELD_NUMBER: _builtins.int
+    FILTERED_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     """The version of the index that answered."""
+    filtered: _builtins.bool
+    """Whether a filter was applied. A server of release 0.1.0 ignores filters, and never sets this."""
     @_builtins.property
     def neighbors(self) -> Global___Neighbors:
         """The references found."""
@@ -301,14 +312,506 @@ class SearchResponse(_message.Message):
         *,
         version: _builtins.str = ...,
         neighbors: Global___Neighbors | None = ...,
+        filtered: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["neighbors", b"neighbors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["neighbors", b"neighbors", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["filtered", b"filtered", "neighbors", b"neighbors", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SearchResponse: _TypeAlias = SearchResponse  # noqa: Y015
+
+@_typing.final
+class WriteRequest(_message.Message):
+    """One change to an index."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    CONTINUED_FIELD_NUMBER: _builtins.int
+    ADD_FIELD_NUMBER: _builtins.int
+    REMOVE_FIELD_NUMBER: _builtins.int
+    RELABEL_FIELD_NUMBER: _builtins.int
+    RENAME_FIELD_NUMBER: _builtins.int
+    SET_FIELD_NUMBER: _builtins.int
+    index: _builtins.str
+    """The index's name. May be empty where the server holds only one."""
+    request_id: _builtins.str
+    """Any text that no other write uses, such as a UUID. A repeat changes nothing, and gets the first one's `ids`."""
+    continued: _builtins.bool
+    """On WriteStream: another part follows, with more rows of the same change. The first part names the index."""
+    @_builtins.property
+    def add(self) -> Global___Add:
+        """Add references."""
+
+    @_builtins.property
+    def remove(self) -> Global___Remove:
+        """Remove references."""
+
+    @_builtins.property
+    def relabel(self) -> Global___Relabel:
+        """Give references other labels."""
+
+    @_builtins.property
+    def rename(self) -> Global___Rename:
+        """Rename or merge classes."""
+
+    @_builtins.property
+    def set(self) -> Global___SetDefaults:
+        """Change the stored defaults."""
+
+    def __init__(
+        self,
+        *,
+        index: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        continued: _builtins.bool = ...,
+        add: Global___Add | None = ...,
+        remove: Global___Remove | None = ...,
+        relabel: Global___Relabel | None = ...,
+        rename: Global___Rename | None = ...,
+        set: Global___SetDefaults | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["add", b"add", "change", b"change", "relabel", b"relabel", "remove", b"remove", "rename", b"rename", "set", b"set"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add", b"add", "change", b"change", "continued", b"continued", "index", b"index", "relabel", b"relabel", "remove", b"remove", "rename", b"rename", "request_id", b"request_id", "set", b"set"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_change: _TypeAlias = _typing.Literal["add", "remove", "relabel", "rename", "set"]  # noqa: Y015
+    _WhichOneofArgType_change: _TypeAlias = _typing.Literal["change", b"change"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_change) -> _WhichOneofReturnType_change | None: ...
+
+Global___WriteRequest: _TypeAlias = WriteRequest  # noqa: Y015
+
+@_typing.final
+class WriteResponse(_message.Message):
+    """What a write did."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    version: _builtins.str
+    """A version of the index that holds the change."""
+    count: _builtins.int
+    """The number of references in that version."""
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The references that were added, removed or relabelled."""
+
+    def __init__(
+        self,
+        *,
+        version: _builtins.str = ...,
+        count: _builtins.int = ...,
+        ids: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "ids", b"ids", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WriteResponse: _TypeAlias = WriteResponse  # noqa: Y015
+
+@_typing.final
+class Add(_message.Message):
+    """New references. Set either `tensor` or `images`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class AttributesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Values: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Values | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TENSOR_FIELD_NUMBER: _builtins.int
+    IMAGES_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    NAMES_FROM_FILES_FIELD_NUMBER: _builtins.int
+    names_from_files: _builtins.bool
+    """The names are those of files, which nobody chose for the index: one that is taken is numbered, not refused."""
+    @_builtins.property
+    def tensor(self) -> Global___Tensor:
+        """Pixels or vectors."""
+
+    @_builtins.property
+    def images(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The bytes of picture files."""
+
+    @_builtins.property
+    def labels(self) -> Global___Labels:
+        """A label for each."""
+
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A name for each, or none at all. An image that the index holds under its name is not added again."""
+
+    @_builtins.property
+    def attributes(self) -> _containers.MessageMap[_builtins.str, Global___Values]:
+        """By attribute, one value for all the references of this message, or one for each."""
+
+    def __init__(
+        self,
+        *,
+        tensor: Global___Tensor | None = ...,
+        images: _abc.Iterable[_builtins.bytes] | None = ...,
+        labels: Global___Labels | None = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        attributes: _abc.Mapping[_builtins.str, Global___Values] | None = ...,
+        names_from_files: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "tensor", b"tensor"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "images", b"images", "labels", b"labels", "names", b"names", "names_from_files", b"names_from_files", "tensor", b"tensor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Add: _TypeAlias = Add  # noqa: Y015
+
+@_typing.final
+class Remove(_message.Message):
+    """The references to remove: those listed, or those that match a filter."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFERENCES_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
+    WHERE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def references(self) -> Global___Values:
+        """Ids, as integers, or names, as strings."""
+
+    @_builtins.property
+    def classes(self) -> Global___Values:
+        """Only references of these classes."""
+
+    @_builtins.property
+    def where(self) -> Global___Where:
+        """Only references with these attributes."""
+
+    def __init__(
+        self,
+        *,
+        references: Global___Values | None = ...,
+        classes: Global___Values | None = ...,
+        where: Global___Where | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "references", b"references", "where", b"where"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "references", b"references", "where", b"where"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Remove: _TypeAlias = Remove  # noqa: Y015
+
+@_typing.final
+class Relabel(_message.Message):
+    """New labels for references."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REFERENCES_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def references(self) -> Global___Values:
+        """Ids, as integers, or names, as strings."""
+
+    @_builtins.property
+    def labels(self) -> Global___Labels:
+        """One label for all of them, or one for each."""
+
+    def __init__(
+        self,
+        *,
+        references: Global___Values | None = ...,
+        labels: Global___Labels | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "references", b"references"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "references", b"references"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Relabel: _TypeAlias = Relabel  # noqa: Y015
+
+@_typing.final
+class Rename(_message.Message):
+    """New labels for classes. Renaming a class to one that exists merges the two."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OLD_LABELS_FIELD_NUMBER: _builtins.int
+    NEW_LABELS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def old_labels(self) -> Global___Values:
+        """The classes' labels."""
+
+    @_builtins.property
+    def new_labels(self) -> Global___Values:
+        """What each of them becomes."""
+
+    def __init__(
+        self,
+        *,
+        old_labels: Global___Values | None = ...,
+        new_labels: Global___Values | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["new_labels", b"new_labels", "old_labels", b"old_labels"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["new_labels", b"new_labels", "old_labels", b"old_labels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Rename: _TypeAlias = Rename  # noqa: Y015
+
+@_typing.final
+class SetDefaults(_message.Message):
+    """New stored defaults. What is not set stays as it is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEFAULTS_FIELD_NUMBER: _builtins.int
+    REJECT_FIELD_NUMBER: _builtins.int
+    reject: _builtins.float
+    """Sets `max_distance` so that this share of ordinary images is not `known`. 0 turns that off."""
+    @_builtins.property
+    def defaults(self) -> Global___Options:
+        """The defaults. `nprobe` and filters can't be stored."""
+
+    def __init__(
+        self,
+        *,
+        defaults: Global___Options | None = ...,
+        reject: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_reject", b"_reject", "defaults", b"defaults", "reject", b"reject"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reject", b"_reject", "defaults", b"defaults", "reject", b"reject"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__reject: _TypeAlias = _typing.Literal["reject"]  # noqa: Y015
+    _WhichOneofArgType__reject: _TypeAlias = _typing.Literal["_reject", b"_reject"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reject) -> _WhichOneofReturnType__reject | None: ...
+
+Global___SetDefaults: _TypeAlias = SetDefaults  # noqa: Y015
+
+@_typing.final
+class Calls(_message.Message):
+    """Calls that travel together."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___Call]:
+        """At most 1,024."""
+
+    def __init__(
+        self,
+        *,
+        calls: _abc.Iterable[Global___Call] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Calls: _TypeAlias = Calls  # noqa: Y015
+
+@_typing.final
+class Call(_message.Message):
+    """One call on a Multiplex stream."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    CLASSIFY_FIELD_NUMBER: _builtins.int
+    SEARCH_FIELD_NUMBER: _builtins.int
+    WRITE_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    """The caller's number for it, which its reply repeats."""
+    timeout_seconds: _builtins.float
+    """Its deadline, in seconds from its arrival. 0 leaves only the stream's."""
+    @_builtins.property
+    def classify(self) -> Global___ClassifyRequest:
+        """As for Classify."""
+
+    @_builtins.property
+    def search(self) -> Global___SearchRequest:
+        """As for Search."""
+
+    @_builtins.property
+    def write(self) -> Global___WriteRequest:
+        """As for Write."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        timeout_seconds: _builtins.float = ...,
+        classify: Global___ClassifyRequest | None = ...,
+        search: Global___SearchRequest | None = ...,
+        write: Global___WriteRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["classify", b"classify", "request", b"request", "search", b"search", "write", b"write"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classify", b"classify", "id", b"id", "request", b"request", "search", b"search", "timeout_seconds", b"timeout_seconds", "write", b"write"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_request: _TypeAlias = _typing.Literal["classify", "search", "write"]  # noqa: Y015
+    _WhichOneofArgType_request: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_request) -> _WhichOneofReturnType_request | None: ...
+
+Global___Call: _TypeAlias = Call  # noqa: Y015
+
+@_typing.final
+class Replies(_message.Message):
+    """Replies that travel together."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPLIES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def replies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reply]:
+        """Those that were ready."""
+
+    def __init__(
+        self,
+        *,
+        replies: _abc.Iterable[Global___Reply] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["replies", b"replies"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Replies: _TypeAlias = Replies  # noqa: Y015
+
+@_typing.final
+class Reply(_message.Message):
+    """The outcome of one Call."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    CLASSIFY_FIELD_NUMBER: _builtins.int
+    SEARCH_FIELD_NUMBER: _builtins.int
+    WRITE_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    """The call's `id`."""
+    @_builtins.property
+    def failure(self) -> Global___Failure:
+        """It failed, and the stream goes on."""
+
+    @_builtins.property
+    def classify(self) -> Global___ClassifyResponse:
+        """As from Classify."""
+
+    @_builtins.property
+    def search(self) -> Global___SearchResponse:
+        """As from Search."""
+
+    @_builtins.property
+    def write(self) -> Global___WriteResponse:
+        """As from Write."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        failure: Global___Failure | None = ...,
+        classify: Global___ClassifyResponse | None = ...,
+        search: Global___SearchResponse | None = ...,
+        write: Global___WriteResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["classify", b"classify", "failure", b"failure", "outcome", b"outcome", "search", b"search", "write", b"write"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["classify", b"classify", "failure", b"failure", "id", b"id", "outcome", b"outcome", "search", b"search", "write", b"write"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["failure", "classify", "search", "write"]  # noqa: Y015
+    _WhichOneofArgType_outcome: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_outcome) -> _WhichOneofReturnType_outcome | None: ...
+
+Global___Reply: _TypeAlias = Reply  # noqa: Y015
+
+@_typing.final
+class Failure(_message.Message):
+    """The status that a call would have failed with on its own."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class MetadataEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CODE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    METADATA_FIELD_NUMBER: _builtins.int
+    code: _builtins.int
+    """The canonical status code."""
+    message: _builtins.str
+    """The cause, for people."""
+    reason: _builtins.str
+    """The reason of its google.rpc.ErrorInfo."""
+    @_builtins.property
+    def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The metadata of its google.rpc.ErrorInfo."""
+
+    def __init__(
+        self,
+        *,
+        code: _builtins.int = ...,
+        message: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        metadata: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "message", b"message", "metadata", b"metadata", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Failure: _TypeAlias = Failure  # noqa: Y015
 
 @_typing.final
 class DescribeRequest(_message.Message):
@@ -409,6 +912,8 @@ class Options(_message.Message):
     TIES_FIELD_NUMBER: _builtins.int
     BALANCE_FIELD_NUMBER: _builtins.int
     MAX_DISTANCE_FIELD_NUMBER: _builtins.int
+    CLASSES_FIELD_NUMBER: _builtins.int
+    WHERE_FIELD_NUMBER: _builtins.int
     k: _builtins.int
     """The number of neighbours."""
     recall: _builtins.float
@@ -423,6 +928,14 @@ class Options(_message.Message):
     """Whether each class's votes are divided by its size."""
     max_distance: _builtins.float
     """The distance beyond which a vote is not `known`. Infinity turns a stored one off."""
+    @_builtins.property
+    def classes(self) -> Global___Values:
+        """Search only the references of these classes."""
+
+    @_builtins.property
+    def where(self) -> Global___Where:
+        """Search only the references with these attributes."""
+
     def __init__(
         self,
         *,
@@ -433,10 +946,12 @@ class Options(_message.Message):
         ties: Global___Ties.ValueType | None = ...,
         balance: _builtins.bool | None = ...,
         max_distance: _builtins.float | None = ...,
+        classes: Global___Values | None = ...,
+        where: Global___Where | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_balance", b"_balance", "_k", b"_k", "_max_distance", b"_max_distance", "_nprobe", b"_nprobe", "_recall", b"_recall", "_ties", b"_ties", "_weights", b"_weights", "balance", b"balance", "k", b"k", "max_distance", b"max_distance", "nprobe", b"nprobe", "recall", b"recall", "ties", b"ties", "weights", b"weights"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_balance", b"_balance", "_k", b"_k", "_max_distance", b"_max_distance", "_nprobe", b"_nprobe", "_recall", b"_recall", "_ties", b"_ties", "_weights", b"_weights", "balance", b"balance", "classes", b"classes", "k", b"k", "max_distance", b"max_distance", "nprobe", b"nprobe", "recall", b"recall", "ties", b"ties", "weights", b"weights", "where", b"where"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_balance", b"_balance", "_k", b"_k", "_max_distance", b"_max_distance", "_nprobe", b"_nprobe", "_recall", b"_recall", "_ties", b"_ties", "_weights", b"_weights", "balance", b"balance", "k", b"k", "max_distance", b"max_distance", "nprobe", b"nprobe", "recall", b"recall", "ties", b"ties", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_balance", b"_balance", "_k", b"_k", "_max_distance", b"_max_distance", "_nprobe", b"_nprobe", "_recall", b"_recall", "_ties", b"_ties", "_weights", b"_weights", "balance", b"balance", "classes", b"classes", "k", b"k", "max_distance", b"max_distance", "nprobe", b"nprobe", "recall", b"recall", "ties", b"ties", "weights", b"weights", "where", b"where"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__balance: _TypeAlias = _typing.Literal["balance"]  # noqa: Y015
     _WhichOneofArgType__balance: _TypeAlias = _typing.Literal["_balance", b"_balance"]  # noqa: Y015
@@ -468,6 +983,103 @@ class Options(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__weights) -> _WhichOneofReturnType__weights | None: ...
 
 Global___Options: _TypeAlias = Options  # noqa: Y015
+
+@_typing.final
+class Where(_message.Message):
+    """A condition on references' attributes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class AttributesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Values: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Values | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def attributes(self) -> _containers.MessageMap[_builtins.str, Global___Values]:
+        """By attribute, the values that match. All the attributes must."""
+
+    def __init__(
+        self,
+        *,
+        attributes: _abc.Mapping[_builtins.str, Global___Values] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Where: _TypeAlias = Where  # noqa: Y015
+
+@_typing.final
+class Values(_message.Message):
+    """A list of labels, ids, names or attributes' values."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VALUES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def values(self) -> _containers.RepeatedCompositeFieldContainer[Global___Value]:
+        """The values."""
+
+    def __init__(
+        self,
+        *,
+        values: _abc.Iterable[Global___Value] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Values: _TypeAlias = Values  # noqa: Y015
+
+@_typing.final
+class Value(_message.Message):
+    """An integer, a string, or neither for an attribute that is absent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INTEGER_FIELD_NUMBER: _builtins.int
+    STRING_FIELD_NUMBER: _builtins.int
+    integer: _builtins.int
+    """An integer."""
+    string: _builtins.str
+    """A string."""
+    def __init__(
+        self,
+        *,
+        integer: _builtins.int = ...,
+        string: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["integer", b"integer", "kind", b"kind", "string", b"string"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["integer", b"integer", "kind", b"kind", "string", b"string"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["integer", "string"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___Value: _TypeAlias = Value  # noqa: Y015
 
 @_typing.final
 class Labels(_message.Message):
@@ -553,14 +1165,36 @@ class Neighbors(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class AttributesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     K_FIELD_NUMBER: _builtins.int
     IDS_FIELD_NUMBER: _builtins.int
     DISTANCES_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     NAMES_FIELD_NUMBER: _builtins.int
     HAS_NAMES_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    ATTRIBUTE_VALUES_FIELD_NUMBER: _builtins.int
     k: _builtins.int
-    """The number of neighbours of each query."""
+    """The number of neighbours of each query. It is less than was asked for if a filter leaves fewer references."""
     has_names: _builtins.bool
     """Whether the index has names at all. If not, `names` is empty."""
     @_builtins.property
@@ -579,6 +1213,14 @@ class Neighbors(_message.Message):
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The references' names, with "" for a reference that has none."""
 
+    @_builtins.property
+    def attributes(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """The names of the index's attributes, each with its place among one neighbour's `attribute_values`."""
+
+    @_builtins.property
+    def attribute_values(self) -> _containers.RepeatedCompositeFieldContainer[Global___Value]:
+        """The value of each attribute, neighbour after neighbour."""
+
     def __init__(
         self,
         *,
@@ -588,10 +1230,12 @@ class Neighbors(_message.Message):
         labels: Global___Labels | None = ...,
         names: _abc.Iterable[_builtins.str] | None = ...,
         has_names: _builtins.bool = ...,
+        attributes: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        attribute_values: _abc.Iterable[Global___Value] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["distances", b"distances", "has_names", b"has_names", "ids", b"ids", "k", b"k", "labels", b"labels", "names", b"names"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attribute_values", b"attribute_values", "attributes", b"attributes", "distances", b"distances", "has_names", b"has_names", "ids", b"ids", "k", b"k", "labels", b"labels", "names", b"names"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -622,6 +1266,7 @@ class IndexInfo(_message.Message):
     CHOICES_FIELD_NUMBER: _builtins.int
     LEARNED_FIELD_NUMBER: _builtins.int
     EFFORT_FIELD_NUMBER: _builtins.int
+    ATTRIBUTES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What requests call it."""
     version: _builtins.str
@@ -672,6 +1317,10 @@ class IndexInfo(_message.Message):
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The names of a vector's coordinates, in order, if the references came from a table's named columns."""
 
+    @_builtins.property
+    def attributes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the references' attributes."""
+
     def __init__(
         self,
         *,
@@ -694,10 +1343,11 @@ class IndexInfo(_message.Message):
         choices: _builtins.str = ...,
         learned: _builtins.bool = ...,
         effort: _builtins.str = ...,
+        attributes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "defaults", b"defaults"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["choices", b"choices", "class_sizes", b"class_sizes", "classes", b"classes", "columns", b"columns", "count", b"count", "defaults", b"defaults", "effort", b"effort", "features", b"features", "given_shape", b"given_shape", "kind", b"kind", "learned", b"learned", "metric", b"metric", "name", b"name", "normalize", b"normalize", "resizes", b"resizes", "shape", b"shape", "shards", b"shards", "size_bytes", b"size_bytes", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "choices", b"choices", "class_sizes", b"class_sizes", "classes", b"classes", "columns", b"columns", "count", b"count", "defaults", b"defaults", "effort", b"effort", "features", b"features", "given_shape", b"given_shape", "kind", b"kind", "learned", b"learned", "metric", b"metric", "name", b"name", "normalize", b"normalize", "resizes", b"resizes", "shape", b"shape", "shards", b"shards", "size_bytes", b"size_bytes", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -714,6 +1364,9 @@ class Limits(_message.Message):
     K_FIELD_NUMBER: _builtins.int
     NEIGHBORS_FIELD_NUMBER: _builtins.int
     PIXELS_FIELD_NUMBER: _builtins.int
+    PICTURE_PIXELS_FIELD_NUMBER: _builtins.int
+    REPLY_BYTES_FIELD_NUMBER: _builtins.int
+    ENTRIES_FIELD_NUMBER: _builtins.int
     message_bytes: _builtins.int
     """The size of the message."""
     queries: _builtins.int
@@ -724,6 +1377,12 @@ class Limits(_message.Message):
     """The number of queries times k."""
     pixels: _builtins.int
     """The pixels in all of its `images` together, once decoded."""
+    picture_pixels: _builtins.int
+    """The pixels in one of its `images`."""
+    reply_bytes: _builtins.int
+    """The size of the reply."""
+    entries: _builtins.int
+    """The fields, and the entries of lists, in the message."""
     def __init__(
         self,
         *,
@@ -732,10 +1391,13 @@ class Limits(_message.Message):
         k: _builtins.int = ...,
         neighbors: _builtins.int = ...,
         pixels: _builtins.int = ...,
+        picture_pixels: _builtins.int = ...,
+        reply_bytes: _builtins.int = ...,
+        entries: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["k", b"k", "message_bytes", b"message_bytes", "neighbors", b"neighbors", "pixels", b"pixels", "queries", b"queries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries", "k", b"k", "message_bytes", b"message_bytes", "neighbors", b"neighbors", "picture_pixels", b"picture_pixels", "pixels", b"pixels", "queries", b"queries", "reply_bytes", b"reply_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

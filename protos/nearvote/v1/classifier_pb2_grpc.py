@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class ClassifierStub:
-    """Answers from the indexes that one server holds. No call changes anything, so all are safe to retry.
+    """Answers from the indexes that one server holds, and changes them. A read is always safe to retry, and a write is
+    if it has a `request_id`.
     """
 
     def __init__(self, channel):
@@ -60,10 +61,26 @@ class ClassifierStub:
                 request_serializer=nearvote_dot_v1_dot_classifier__pb2.DescribeRequest.SerializeToString,
                 response_deserializer=nearvote_dot_v1_dot_classifier__pb2.DescribeResponse.FromString,
                 _registered_method=True)
+        self.Write = channel.unary_unary(
+                '/nearvote.v1.Classifier/Write',
+                request_serializer=nearvote_dot_v1_dot_classifier__pb2.WriteRequest.SerializeToString,
+                response_deserializer=nearvote_dot_v1_dot_classifier__pb2.WriteResponse.FromString,
+                _registered_method=True)
+        self.WriteStream = channel.stream_unary(
+                '/nearvote.v1.Classifier/WriteStream',
+                request_serializer=nearvote_dot_v1_dot_classifier__pb2.WriteRequest.SerializeToString,
+                response_deserializer=nearvote_dot_v1_dot_classifier__pb2.WriteResponse.FromString,
+                _registered_method=True)
+        self.Multiplex = channel.stream_stream(
+                '/nearvote.v1.Classifier/Multiplex',
+                request_serializer=nearvote_dot_v1_dot_classifier__pb2.Calls.SerializeToString,
+                response_deserializer=nearvote_dot_v1_dot_classifier__pb2.Replies.FromString,
+                _registered_method=True)
 
 
 class ClassifierServicer:
-    """Answers from the indexes that one server holds. No call changes anything, so all are safe to retry.
+    """Answers from the indexes that one server holds, and changes them. A read is always safe to retry, and a write is
+    if it has a `request_id`.
     """
 
     def Classify(self, request, context):
@@ -102,6 +119,28 @@ class ClassifierServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Write(self, request, context):
+        """Changes an index, whole or not at all. By the reply the change is on disk, and every later read sees it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WriteStream(self, request_iterator, context):
+        """One write that is too large for a message, in parts. Nothing changes unless the last part arrives.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Multiplex(self, request_iterator, context):
+        """Carries many small calls at a fraction of their cost apart. Each has its own deadline and outcome, and replies
+        come in any order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ClassifierServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -130,6 +169,21 @@ def add_ClassifierServicer_to_server(servicer, server):
                     request_deserializer=nearvote_dot_v1_dot_classifier__pb2.DescribeRequest.FromString,
                     response_serializer=nearvote_dot_v1_dot_classifier__pb2.DescribeResponse.SerializeToString,
             ),
+            'Write': grpc.unary_unary_rpc_method_handler(
+                    servicer.Write,
+                    request_deserializer=nearvote_dot_v1_dot_classifier__pb2.WriteRequest.FromString,
+                    response_serializer=nearvote_dot_v1_dot_classifier__pb2.WriteResponse.SerializeToString,
+            ),
+            'WriteStream': grpc.stream_unary_rpc_method_handler(
+                    servicer.WriteStream,
+                    request_deserializer=nearvote_dot_v1_dot_classifier__pb2.WriteRequest.FromString,
+                    response_serializer=nearvote_dot_v1_dot_classifier__pb2.WriteResponse.SerializeToString,
+            ),
+            'Multiplex': grpc.stream_stream_rpc_method_handler(
+                    servicer.Multiplex,
+                    request_deserializer=nearvote_dot_v1_dot_classifier__pb2.Calls.FromString,
+                    response_serializer=nearvote_dot_v1_dot_classifier__pb2.Replies.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'nearvote.v1.Classifier', rpc_method_handlers)
@@ -139,7 +193,8 @@ def add_ClassifierServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Classifier:
-    """Answers from the indexes that one server holds. No call changes anything, so all are safe to retry.
+    """Answers from the indexes that one server holds, and changes them. A read is always safe to retry, and a write is
+    if it has a `request_id`.
     """
 
     @staticmethod
@@ -267,6 +322,87 @@ class Classifier:
             '/nearvote.v1.Classifier/Describe',
             nearvote_dot_v1_dot_classifier__pb2.DescribeRequest.SerializeToString,
             nearvote_dot_v1_dot_classifier__pb2.DescribeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Write(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/nearvote.v1.Classifier/Write',
+            nearvote_dot_v1_dot_classifier__pb2.WriteRequest.SerializeToString,
+            nearvote_dot_v1_dot_classifier__pb2.WriteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WriteStream(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/nearvote.v1.Classifier/WriteStream',
+            nearvote_dot_v1_dot_classifier__pb2.WriteRequest.SerializeToString,
+            nearvote_dot_v1_dot_classifier__pb2.WriteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Multiplex(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/nearvote.v1.Classifier/Multiplex',
+            nearvote_dot_v1_dot_classifier__pb2.Calls.SerializeToString,
+            nearvote_dot_v1_dot_classifier__pb2.Replies.FromString,
             options,
             channel_credentials,
             insecure,

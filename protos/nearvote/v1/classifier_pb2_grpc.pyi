@@ -32,7 +32,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ClassifierStub:
-    """Answers from the indexes that one server holds. No call changes anything, so all are safe to retry."""
+    """Answers from the indexes that one server holds, and changes them. A read is always safe to retry, and a write is
+    if it has a `request_id`.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -50,10 +52,20 @@ class ClassifierStub:
     """Search for pipelines, by the rules of ClassifyStream."""
     Describe: _grpc.UnaryUnaryMultiCallable[_classifier_pb2.DescribeRequest, _classifier_pb2.DescribeResponse]
     """Describes the served indexes, and the limits on a request."""
+    Write: _grpc.UnaryUnaryMultiCallable[_classifier_pb2.WriteRequest, _classifier_pb2.WriteResponse]
+    """Changes an index, whole or not at all. By the reply the change is on disk, and every later read sees it."""
+    WriteStream: _grpc.StreamUnaryMultiCallable[_classifier_pb2.WriteRequest, _classifier_pb2.WriteResponse]
+    """One write that is too large for a message, in parts. Nothing changes unless the last part arrives."""
+    Multiplex: _grpc.StreamStreamMultiCallable[_classifier_pb2.Calls, _classifier_pb2.Replies]
+    """Carries many small calls at a fraction of their cost apart. Each has its own deadline and outcome, and replies
+    come in any order.
+    """
 
 @_typing.type_check_only
 class ClassifierAsyncStub(ClassifierStub):
-    """Answers from the indexes that one server holds. No call changes anything, so all are safe to retry."""
+    """Answers from the indexes that one server holds, and changes them. A read is always safe to retry, and a write is
+    if it has a `request_id`.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Classify: _aio.UnaryUnaryMultiCallable[_classifier_pb2.ClassifyRequest, _classifier_pb2.ClassifyResponse]  # type: ignore[assignment]
@@ -68,9 +80,19 @@ class ClassifierAsyncStub(ClassifierStub):
     """Search for pipelines, by the rules of ClassifyStream."""
     Describe: _aio.UnaryUnaryMultiCallable[_classifier_pb2.DescribeRequest, _classifier_pb2.DescribeResponse]  # type: ignore[assignment]
     """Describes the served indexes, and the limits on a request."""
+    Write: _aio.UnaryUnaryMultiCallable[_classifier_pb2.WriteRequest, _classifier_pb2.WriteResponse]  # type: ignore[assignment]
+    """Changes an index, whole or not at all. By the reply the change is on disk, and every later read sees it."""
+    WriteStream: _aio.StreamUnaryMultiCallable[_classifier_pb2.WriteRequest, _classifier_pb2.WriteResponse]  # type: ignore[assignment]
+    """One write that is too large for a message, in parts. Nothing changes unless the last part arrives."""
+    Multiplex: _aio.StreamStreamMultiCallable[_classifier_pb2.Calls, _classifier_pb2.Replies]  # type: ignore[assignment]
+    """Carries many small calls at a fraction of their cost apart. Each has its own deadline and outcome, and replies
+    come in any order.
+    """
 
 class ClassifierServicer(metaclass=_abc_1.ABCMeta):
-    """Answers from the indexes that one server holds. No call changes anything, so all are safe to retry."""
+    """Answers from the indexes that one server holds, and changes them. A read is always safe to retry, and a write is
+    if it has a `request_id`.
+    """
 
     @_abc_1.abstractmethod
     def Classify(
@@ -113,5 +135,31 @@ class ClassifierServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_classifier_pb2.DescribeResponse, _abc.Awaitable[_classifier_pb2.DescribeResponse]]:
         """Describes the served indexes, and the limits on a request."""
+
+    @_abc_1.abstractmethod
+    def Write(
+        self,
+        request: _classifier_pb2.WriteRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_classifier_pb2.WriteResponse, _abc.Awaitable[_classifier_pb2.WriteResponse]]:
+        """Changes an index, whole or not at all. By the reply the change is on disk, and every later read sees it."""
+
+    @_abc_1.abstractmethod
+    def WriteStream(
+        self,
+        request_iterator: _MaybeAsyncIterator[_classifier_pb2.WriteRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_classifier_pb2.WriteResponse, _abc.Awaitable[_classifier_pb2.WriteResponse]]:
+        """One write that is too large for a message, in parts. Nothing changes unless the last part arrives."""
+
+    @_abc_1.abstractmethod
+    def Multiplex(
+        self,
+        request_iterator: _MaybeAsyncIterator[_classifier_pb2.Calls],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_classifier_pb2.Replies], _abc.AsyncIterator[_classifier_pb2.Replies]]:
+        """Carries many small calls at a fraction of their cost apart. Each has its own deadline and outcome, and replies
+        come in any order.
+        """
 
 def add_ClassifierServicer_to_server(servicer: ClassifierServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,123 +1,145 @@
-"""A checked request, and the running of several requests' queries as one batch."""
+"""A read on its way through the stages, and the work of each stage on the rows of several jobs at once.
 
-import asyncio
+    pictures:  weigh (headers) -> prepare (decode, encode) -> answer (search, vote, write the reply)
+    arrays:                       prepare, if that is slow -> answer
+
+A large job goes round the last two a slice at a time, so its pixels and vectors are never all in memory.
+"""
+
 import time
-from collections.abc import Hashable, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Hashable
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from nearvote.contract import (
-    LIMITS,
-    Batch,
+    Array,
+    DeadlineError,
     InvalidInputError,
     LimitError,
+    Limits,
     SearchOptions,
     UnavailableError,
     as_rows,
-    wire,
 )
-from nearvote.images import MAX_PIXELS, count_pixels
-from nearvote.server.catalog import Served
-from nearvote.v1 import classifier_pb2 as pb
+from nearvote.images import count_pixels
+from nearvote.server.calls import Read
+from nearvote.server.catalog import Version
+from nearvote.server.room import Room
 
-_REPLY_BYTES_A_NEIGHBOR = 32
+_NEIGHBOR_BYTES = 32  # in a reply, until its first slice shows the truth
 _SEARCH_OPTIONS = {"k", *SearchOptions.__annotations__}
-_OPTION_BYTES = 64  # more is padding with unknown fields, which must not stay in memory
 
 
 class Job:
-    """One request's work. Jobs with equal keys can share a batch."""
+    """One read. `on_end` is called with it once, unless it is cancelled, when it has all its `parts` or an `error`."""
 
-    def __init__(self, served: Served, request: wire.Request, message_bytes: int) -> None:
-        self.served = served
-        self.votes = isinstance(request, pb.ClassifyRequest)
-        options = request.options.SerializeToString()
-        self.options = _remembered_options(options) if len(options) <= _OPTION_BYTES else _options(options)
+    def __init__(
+        self, room: Room, version: Version, read: Read, limits: Limits, deadline: float, on_end: Callable[["Job"], None]
+    ) -> None:
+        _, queries, self.votes, self.options, self.encode = read
+        self.room, self.version, self.limits, self.deadline, self.on_end = room, version, limits, deadline, on_end
         if not self.votes and (refused := self.options.keys() - _SEARCH_OPTIONS):
             raise InvalidInputError(f"There is no option {min(refused)!r} here: a search takes no vote.")
-        queries = wire.decode_queries(request)
-        self.queries: Batch = queries if isinstance(queries, list) else as_rows(queries, served.form)
+        rows: Any = queries if isinstance(queries, list) else as_rows(queries, version.form)
+        self.queries = rows
         self.count = len(self.queries)
-        form: Hashable = None if isinstance(self.queries, list) else (self.queries.dtype.num, self.queries.shape[1:])
+        self.k = version.checked_k(self.options.get("k"))
+        limits.check(self.count, self.k)
+
+        self.has_pictures = isinstance(queries, list) and self.count > 0
+        self.form: Hashable = None if isinstance(queries, list) else (queries.dtype.num, self.queries.shape[1:])
+        self.needs_preparing = self.has_pictures or (self.count > 0 and version.is_slow_to_prepare(self.queries))
         if not self.count:  # it is answered with nothing, in a batch of its own
-            self.count, form = 1, object()
-        self.key: Hashable = (served.name, served.info.version, self.votes, form, *self.options.items())
+            self.count, self.form = 1, object()
+        self.request: Hashable = (self.votes, self.encode, repr(self.options))
 
-        k = self.options.get("k", served.info.k)
-        if not 0 < k <= served.info.count:
-            served.index.resolve(k)  # raises, in the index's own words
-        LIMITS.check(self.count, k)
-        self.size = message_bytes + self.count * k * _REPLY_BYTES_A_NEIGHBOR
-
-        self.suffix = b""
-        if isinstance(request, pb.ClassifyRequest) and request.HasField("classes_unless_version"):
-            self.suffix = b"" if request.classes_unless_version == served.info.version else served.classes
-        self.taken = 0  # rows handed to the engine so far
-        self.replies: list[bytes] = []
+        self.weighed = self.pixels = self.most_pixels = 0  # pictures, their pixels, and those of the largest
+        self.vectors: Array | None = None  # prepared, of the rows from `answered` on
+        self.answered = self.reply_bytes = 0
+        self.parts: list[bytes] = []
+        self.error: Exception | None = None
+        self.is_over = False
         self.arrived = time.perf_counter()
-        self.answer: asyncio.Future[bytes | Exception] = asyncio.get_running_loop().create_future()
+        self.lane: Any = None
+        self.timer: Any = None
+        self._request_bytes = room.size
+        self.fit_room()
 
+    @property
+    def row_bytes(self) -> int:
+        """What one query adds to the reply."""
+        return -(-self.reply_bytes // self.answered) if self.answered else self.k * _NEIGHBOR_BYTES
 
-def _options(message: bytes) -> Mapping[str, Any]:
-    return wire.decode_options(pb.Options.FromString(message))
-
-
-_remembered_options = lru_cache(maxsize=256)(_options)
+    def fit_room(self) -> None:
+        """Hold room for the whole reply, as its slices so far foretell it, or refuse the job."""
+        expected = self.reply_bytes + (self.count - self.answered) * self.row_bytes
+        if expected > self.limits.reply_bytes:
+            raise LimitError(
+                f"The reply would take about {expected:,} bytes, and the limit is {self.limits.reply_bytes:,}. "
+                "Split the request, or lower k."
+            )
+        self.room.resize(self._request_bytes + expected + (0 if self.vectors is None else self.vectors.nbytes))
 
 
 class Piece(NamedTuple):
-    """Consecutive rows of a job."""
+    """Consecutive rows of a job, and what a stage takes in for them."""
 
     job: Job
     first: int
-    rows: int
+    content: Any  # pictures or an array
+
+    @property
+    def rows(self) -> int:
+        """How many they are. A job without any counts as one."""
+        return len(self.content) or 1
 
 
-def run(pieces: list[Piece], *, on_one_thread: bool = False) -> list[bytes | Exception]:
-    """Each piece's part of its reply, or its own error. The pieces' jobs have one key."""
+Work: TypeAlias = Callable[[list[Piece], bool], list[Any]]
+
+
+def run(work: Work, pieces: list[Piece], on_one_thread: bool = False) -> list[Any]:
+    """Each piece's result, or its own error."""
     try:
-        return [*_answer(pieces, on_one_thread)]
+        return work(pieces, on_one_thread)
     except Exception as error:
-        if len(pieces) > 1 and not isinstance(error, UnavailableError):
-            return [run([piece], on_one_thread=on_one_thread)[0] for piece in pieces]
+        if len(pieces) > 1 and not isinstance(error, UnavailableError | DeadlineError):
+            return [run(work, [piece], on_one_thread)[0] for piece in pieces]
         return [error.within(pieces[0].first) if isinstance(error, InvalidInputError) else error] * len(pieces)
 
 
-def _answer(pieces: list[Piece], on_one_thread: bool) -> list[bytes]:
+def weigh(pieces: list[Piece], _: bool) -> list[list[int]]:
+    """The pixels in each picture."""
+    return [pixels_of(piece.content, piece.job.limits) for piece in pieces]
+
+
+def pixels_of(pictures: list[bytes], limits: Limits) -> list[int]:
+    """The pixels in each picture, from its header. Refuses one that is too large."""
+    counts = list(map(count_pixels, pictures))
+    if (most := max(counts, default=0)) > limits.picture_pixels:
+        cause = f"{most:,} pixels, past the server's limit of {limits.picture_pixels:,}"
+        raise LimitError.at({counts.index(most): cause}, "Can't read {rows}.")
+    return counts
+
+
+def prepare(pieces: list[Piece], _: bool) -> list[Array]:
+    """Each piece's vectors."""
+    vectors = pieces[0].job.version.prepare(_gather(pieces))
+    ends = np.cumsum([piece.rows for piece in pieces[:-1]], dtype=int)
+    return np.split(vectors, ends)
+
+
+def answer(pieces: list[Piece], on_one_thread: bool) -> list[bytes]:
+    """Each piece's part of its reply."""
     job = pieces[0].job
-    index, queries = job.served.serial if on_one_thread else job.served.index, _gather(pieces)
-    if job.votes:
-        votes = index.classify(queries, **job.options)
-        return wire.encode_votes(votes, _counts(pieces, len(votes.labels)))
-    found = index.search(queries, **job.options)
-    return wire.encode_neighbors(found, _counts(pieces, len(found.ids)))
+    result = job.version.ask(_gather(pieces), job.votes, job.options, job.needs_preparing, on_one_thread)
+    return job.encode(result, [len(piece.content) for piece in pieces])
 
 
-def _counts(pieces: list[Piece], total: int) -> list[int]:
-    return [total] if len(pieces) == 1 else [piece.rows for piece in pieces]
-
-
-def _gather(pieces: list[Piece]) -> Batch:
-    job = pieces[0].job
-    if isinstance(job.queries, list):
-        for piece in pieces:
-            if piece.first == 0:
-                _check_pixels(piece.job.queries)
-        return list(chain.from_iterable(job.queries[first : first + rows] for job, first, rows in pieces))
+def _gather(pieces: list[Piece]) -> Any:
+    first = pieces[0].content
+    if isinstance(first, list):
+        return list(chain.from_iterable(piece.content for piece in pieces))
     # Always a copy: kernels are compiled for writable arrays, and a message's bytes are not.
-    if len(pieces) == 1 and pieces[0].rows == job.count:
-        return job.queries.copy()
-    return np.concatenate([job.queries[first : first + rows] for job, first, rows in pieces])
-
-
-def _check_pixels(pictures: Batch) -> None:
-    """Refuse a request that would decode to too much, from its pictures' headers."""
-    if len(pictures) * MAX_PIXELS > LIMITS.pixels:
-        total = 0
-        for picture in pictures:
-            total += count_pixels(picture)
-            if total > LIMITS.pixels:
-                raise LimitError(f"The request's images hold more than {LIMITS.pixels:,} pixels in all. Split it.")
+    return first.copy() if len(pieces) == 1 else np.concatenate([piece.content for piece in pieces])

@@ -17,6 +17,9 @@ class Metrics:
         self.queue_seconds = Histogram(
             "nearvote_queue_seconds", "A request's wait for the engine.", buckets=_SECONDS, registry=registry
         )
+        self.prepare_seconds = Histogram(
+            "nearvote_prepare_seconds", "The time to decode and encode one batch.", buckets=_SECONDS, registry=registry
+        )
         self.search_seconds = Histogram(
             "nearvote_search_seconds", "The engine's time for one batch.", buckets=_SECONDS, registry=registry
         )
@@ -24,6 +27,6 @@ class Metrics:
             "nearvote_batch_size", "The queries in one of the engine's batches.", buckets=_SIZES, registry=registry
         )
         self.queued_calls = Gauge("nearvote_queued_calls", "Requests admitted and unanswered.", registry=registry)
-        self.queued_bytes = Gauge("nearvote_queued_bytes", "Their size, with their replies'.", registry=registry)
+        self.queued_bytes = Gauge("nearvote_queued_bytes", "Uploads, requests and unsent replies.", registry=registry)
         self.index = Info("nearvote_index", "The version that is served.", ["index"], registry=registry)
         self.reloads = Counter("nearvote_reloads", "Replacements tried.", ["index", "result"], registry=registry)

@@ -1,281 +1,158 @@
-"""The bounded queue, and the order in which the engine works through it.
+"""Moves each job through its stages, in the lane that suits its cost.
 
-A job waits in one of three lanes, so that no kind of work holds up a quicker kind:
-
-- large requests take turns on a thread of their own, a slice at a time;
-- small requests have another thread;
-- small requests of a kind that has proved to take microseconds run on the event loop itself, since waking a thread
-  would cost more than they do.
+No work waits behind a slower kind, nor behind another index's. Each index has a light and a heavy lane for preparing,
+and the same for answering. Two lanes are the whole server's: the event loop, for answers that have proved to take
+microseconds, and one for giant pictures, since the memory that they take allows only one at a time.
 """
 
 import asyncio
+import math
 import time
-from collections.abc import Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
 
-from nearvote.contract import OverloadedError
-from nearvote.server.jobs import Job, Piece, run
+from nearvote.contract import DeadlineError, LimitError, NearvoteError
+from nearvote.server.catalog import Served
+from nearvote.server.jobs import Job, Piece, Work, answer, prepare, weigh
+from nearvote.server.lanes import Lane, LoopLane, Pace, Step
 from nearvote.server.metrics import Metrics
-from nearvote.server.options import ServerOptions
 
-_FULL = "The server's queue is full. Try again shortly."
+LIGHT_PIXELS = 1 << 20
+GIANT_PIXELS = 1 << 24
+_LIGHT_ROWS = 16
+_LIGHT_BYTES = 1 << 20
 
-_SMALL_ROWS = 16
-_SMALL_BYTES = 1 << 20
-
-# Large requests get only these shares of the queue. That keeps room for small ones, and their own wait short.
-_LARGE_CALLS = 0.25
-_LARGE_BYTES = 0.75
-
-_INSTANT_SECONDS = 0.0005  # the most that a job on the loop is expected to take
-_ACCEPTING_PASSES = 4  # of the loop, from gRPC's taking a call in to its asking for the handler
-_READING_SECONDS = 0.002  # the longest wait for a call that is being read
-_MOST_COMPANY = 8  # a larger batch saves little more, and leaves the callers idle meanwhile
-
-_FIRST_ROWS = 32  # in a batch of a kind not yet timed
-_MOST_ROWS = 4096
-_MOST_KINDS = 1024
+_TURN_ROWS = 4096
+_TURN_REPLY_BYTES = 8 << 20
+_FIRST_NEIGHBORS = 4096  # in a job's first slice, which shows how long its labels and names are
+_MOST_THREADS = 256  # each starts only when a lane finds all the others busy
 
 
-class Pace:
-    """The seconds that a query takes, for each kind of job."""
-
-    def __init__(self) -> None:
-        self._seconds: dict[Hashable, float] = {}
-
-    def rows_within(self, seconds: float, key: Hashable) -> int | None:
-        """How many queries of this kind fit that time. None if there has been none."""
-        return int(seconds / self._seconds[key]) if key in self._seconds else None
-
-    def record(self, key: Hashable, seconds: float) -> None:
-        """Noise only ever adds time, so the estimate falls at once and rises by steps."""
-        if len(self._seconds) >= _MOST_KINDS:
-            self._seconds.clear()
-        self._seconds[key] = min(seconds, 1.5 * self._seconds.get(key, seconds))
-
-
-class Lane:
-    """Runs its jobs one batch at a time. A batch is whatever gathered during the one before."""
-
-    _turn_seconds: float
-
-    def __init__(self, pace: Pace, metrics: Metrics) -> None:
-        self.waiting: dict[Job, None] = {}  # a queue that a cancelled job can leave at once
-        self._pace, self._metrics = pace, metrics
-        self._loop = asyncio.get_running_loop()
-        self._is_busy = False
-
-    def add(self, job: Job) -> None:
-        """Queue a job."""
-        self.waiting[job] = None
-        self._wake()
-
-    def _wake(self) -> None:
-        """Start a batch, once the loop has taken in the requests that it has already received."""
-        if not self._is_busy:
-            self._is_busy = True
-            self._loop.call_soon(self._start)
-
-    def _start(self) -> None:
-        if pieces := self._take():
-            self._run(pieces, time.perf_counter())
-        else:
-            self._is_busy = False
-
-    def _run(self, pieces: list[Piece], started: float) -> None:
-        """Run a batch, and then `_finish` it."""
-        raise NotImplementedError
-
-    def _take(self) -> list[Piece]:
-        """One turn's worth of rows, from the first job and those that can share its batch."""
-        pieces: list[Piece] = []
-        key, room = None, 0
-        for job in self.waiting:
-            if job.answer.done():
-                continue
-            if not pieces:
-                key, fit = job.key, self._pace.rows_within(self._turn_seconds, job.key)
-                room = _FIRST_ROWS if fit is None else min(max(fit, _SMALL_ROWS), _MOST_ROWS)
-            elif job.key != key or job.count - job.taken > room:
-                continue
-            rows = min(job.count - job.taken, room)
-            pieces.append(Piece(job, job.taken, rows))
-            job.taken += rows
-            room -= rows
-        return pieces
-
-    def _finish(self, pieces: list[Piece], outcomes: list[bytes | Exception], started: float) -> None:
-        seconds, has_failed = time.perf_counter() - started, False
-        for (job, _, _), outcome in zip(pieces, outcomes, strict=True):
-            self.waiting.pop(job, None)
-            has_failed |= isinstance(outcome, Exception)
-            if job.answer.done():
-                continue
-            if isinstance(outcome, Exception):
-                job.answer.set_result(outcome)
-                continue
-            job.replies.append(outcome)
-            if job.taken == job.count:
-                job.answer.set_result(b"".join([*job.replies, job.suffix]))
-            else:
-                self.waiting[job] = None
-        self._loop.call_soon(self._record, pieces, started, seconds, has_failed)  # after the replies have left
-        self._is_busy = False
-        if self.waiting:
-            self._wake()
-
-    def _record(self, pieces: list[Piece], started: float, seconds: float, has_failed: bool) -> None:
-        rows = sum(piece.rows for piece in pieces)
-        if not has_failed:
-            self._pace.record(pieces[0].job.key, seconds / rows)
-        self._metrics.search_seconds.observe(seconds)
-        self._metrics.batch_size.observe(rows)
-        for piece in pieces:
-            if not piece.first:
-                self._metrics.queue_seconds.observe(started - piece.job.arrived)
-
-
-class ThreadLane(Lane):
-    """A lane with a thread of its own."""
-
-    _turn_seconds = 0.1  # bounds the wait for a turn, and the work that a cancelled call wastes
-
-    def __init__(self, pace: Pace, metrics: Metrics) -> None:
-        super().__init__(pace, metrics)
-        self.thread = ThreadPoolExecutor(1, "nearvote-lane")
-
-    def _run(self, pieces: list[Piece], started: float) -> None:
-        batch = self._loop.run_in_executor(self.thread, run, pieces)
-        batch.add_done_callback(lambda _: self._finish(pieces, batch.result(), started))
-
-
-class LoopLane(Lane):
-    """A lane on the event loop.
-
-    While the loop is busy, calls queue inside gRPC, which hands them over one at a time and a few passes of the loop
-    apart. So while calls come that close, a batch waits out those passes, and the reading of any call that they turn
-    up. A call that comes alone runs at once.
-    """
-
-    _turn_seconds = 0.004
-
-    def __init__(self, pace: Pace, metrics: Metrics) -> None:
-        super().__init__(pace, metrics)
-        self._is_crowded = False
-        self._is_call_coming = False
-        self._passes_left = 0  # of those that follow the last batch
-        self._pause: asyncio.TimerHandle | None = None
-
-    def expect_call(self) -> None:
-        """gRPC has accepted a call, and is reading it."""
-        self._is_call_coming = True
-        self._is_crowded |= self._passes_left > 0
-
-    def call_came(self) -> None:
-        """A call has been read, whichever lane takes it."""
-        self._is_call_coming = False
-        if self._pause:
-            self._pause.cancel()
-            self._pause = None
-            self._loop.call_soon(self._start)
-
-    def add(self, job: Job) -> None:
-        if self._is_busy or self._is_crowded or self._passes_left:
-            super().add(job)
-        else:
-            self.waiting[job] = None
-            super()._start()
-
-    def _start(self, passes: int = _ACCEPTING_PASSES) -> None:
-        if len(self.waiting) >= _MOST_COMPANY or not (passes or self._is_call_coming):
-            super()._start()
-        elif self._is_call_coming:
-            self._pause = self._loop.call_later(_READING_SECONDS, self.call_came)
-        else:
-            self._loop.call_soon(self._start, passes - 1)
-
-    def _run(self, pieces: list[Piece], started: float) -> None:
-        self._finish(pieces, run(pieces, on_one_thread=True), started)
-        self._is_crowded = len(pieces) > 1
-        if not self._passes_left:
-            self._loop.call_soon(self._count_pass)
-        self._passes_left = _ACCEPTING_PASSES
-
-    def _count_pass(self) -> None:
-        self._passes_left -= 1
-        if self._passes_left:
-            self._loop.call_soon(self._count_pass)
+def late() -> DeadlineError:
+    """The error of a call whose deadline has passed."""
+    return DeadlineError("The call ran out of time. Raise the timeout.")
 
 
 class Scheduler:
-    """Admits jobs while there is room, and gives each to its lane."""
+    """Runs the jobs that have been given room."""
 
-    def __init__(self, options: ServerOptions, metrics: Metrics) -> None:
-        self.calls = self.bytes = 0
-        self._most_calls, self._most_bytes = options.queue_calls, options.queue_megabytes << 20
-        self._small_pace = Pace()
-        self._instant = LoopLane(self._small_pace, metrics)
-        self._small = ThreadLane(self._small_pace, metrics)
-        self._large = ThreadLane(Pace(), metrics)
-        metrics.queued_calls.set_function(lambda: self.calls)
-        metrics.queued_bytes.set_function(lambda: self.bytes)
+    def __init__(self, metrics: Metrics, replicas: int) -> None:
+        self._metrics, self._replicas, self._loop = metrics, replicas, asyncio.get_running_loop()
+        self._threads = ThreadPoolExecutor(_MOST_THREADS, "nearvote-lane")
+        self._pace = Pace()
+        self._lane = partial(Lane, self._pace, self._finish, self._threads)
+        self._instant, self._giant = LoopLane(self._pace, self._finish, None), self._lane()
+        self._lanes: WeakKeyDictionary[Served, dict[tuple[bool, bool], Lane]] = WeakKeyDictionary()
+        self.hurry = self._instant.take_turn
 
-    def expect_call(self) -> None:
-        """Note that gRPC has accepted a call, and will `submit` it once it is read."""
-        self._instant.expect_call()
+    def submit(self, job: Job) -> None:
+        """Start a job. It must end or be cancelled."""
+        job.version.served.users += 1
+        self._route(job)
 
-    def has_room(self, job: Job) -> bool:
-        """Whether the queue can take the job. An empty one takes any."""
-        calls, size = (1, 1) if _is_small(job) else (_LARGE_CALLS, _LARGE_BYTES)
-        return not self.calls or (
-            self.calls < calls * self._most_calls and self.bytes + job.size <= size * self._most_bytes
-        )
-
-    @contextmanager
-    def reserving(self, size: int) -> Iterator[None]:
-        """Keep room for a large request while it is read, or refuse it."""
-        if self.bytes and self.bytes + size > _LARGE_BYTES * self._most_bytes:
-            raise OverloadedError(_FULL)
-        self.bytes += size
-        try:
-            yield
-        finally:
-            self.bytes -= size
-
-    def submit(self, job: Job, *, is_promised: bool = False) -> None:
-        """Queue the job or refuse it. Whoever submits a job must `release` it."""
-        if not (is_promised or self.has_room(job)):
-            raise OverloadedError(_FULL)
-        self.calls += 1
-        job.served.users += 1
-        self.bytes += job.size
-        self._instant.call_came()
-        self._lane(job).add(job)
-
-    def release(self, job: Job) -> None:
-        """Free the job's room, and drop whatever of its work is not done."""
-        self.calls -= 1
-        job.served.users -= 1
-        self.bytes -= job.size
-        job.answer.cancel()
-        for lane in (self._instant, self._small, self._large):
-            lane.waiting.pop(job, None)
+    def cancel(self, job: Job) -> None:
+        """Drop whatever of a job's work is not done. Its room stays its owner's to release."""
+        if not job.is_over:
+            job.is_over = True
+            job.version.served.users -= 1
+            job.room.dequeue()
+            job.lane.discard(job)
+            job.queries = job.vectors = None
+            if job.timer:
+                job.timer.cancel()
 
     def close(self) -> None:
         """Wait for the batches in progress."""
-        self._small.thread.shutdown()
-        self._large.thread.shutdown()
+        self._threads.shutdown()
 
-    def _lane(self, job: Job) -> Lane:
-        if not _is_small(job):
-            return self._large
-        # A picture's cost can't be told from those before it.
-        is_predictable = job.served.is_in_memory and not isinstance(job.queries, list)
-        if is_predictable and job.count <= (self._small_pace.rows_within(_INSTANT_SECONDS, job.key) or 0):
-            return self._instant
-        return self._small
+    def _end(self, job: Job, error: Exception | None = None) -> None:
+        self.cancel(job)
+        if error:
+            job.error, job.parts = error, []
+        job.room.resize(min(job.room.size, 0 if error else job.reply_bytes))
+        job.on_end(job)
+
+    def _route(self, job: Job) -> None:
+        step, version = _next_step(job), job.version
+        is_answer = step.work is answer
+        is_light = job.count <= _LIGHT_ROWS and job.room.size <= _LIGHT_BYTES and job.pixels <= LIGHT_PIXELS
+        if is_answer and version.served.is_in_memory and job.count <= _LIGHT_ROWS and self._instant.suits(step):
+            self._instant.add(job, step)
+            return
+        if job.deadline < math.inf and not job.timer:
+            job.timer = self._loop.call_later(job.deadline - time.monotonic(), self._end, job, late())
+        if step.work is prepare and job.most_pixels > GIANT_PIXELS:
+            self._giant.add(job, step._replace(content=step.content[:1], key=job))
+            return
+        lanes = self._lanes.setdefault(version.served, {})
+        if (is_answer, is_light) not in lanes:
+            lanes[is_answer, is_light] = self._lane(self._replicas if is_answer else 1)
+        lanes[is_answer, is_light].add(job, step)
+
+    def _finish(self, work: Work, pieces: list[Piece], outcomes: list[Any], started: float, seconds: float) -> None:
+        for piece, outcome in zip(pieces, outcomes, strict=True):
+            job = piece.job
+            if job.is_over:
+                continue
+            if isinstance(outcome, Exception):
+                self._end(job, job.version.served.public(outcome))
+                continue
+            try:
+                _advance(job, work, piece.rows, outcome)
+            except NearvoteError as error:
+                self._end(job, error)
+                continue
+            if job.answered == job.count:
+                self._end(job)
+            else:
+                self._route(job)
+        if work is not weigh:
+            self._loop.call_soon(self._record, work, pieces, started, seconds)  # after the replies have left
+
+    def _record(self, work: Work, pieces: list[Piece], started: float, seconds: float) -> None:
+        metrics = self._metrics
+        if work is prepare:
+            metrics.prepare_seconds.observe(seconds)
+        else:
+            metrics.search_seconds.observe(seconds)
+            metrics.batch_size.observe(sum(piece.rows for piece in pieces))
+        for job, first, _ in pieces:
+            if not first and (work is prepare) == job.needs_preparing:
+                metrics.queue_seconds.observe(started - job.arrived)
 
 
-def _is_small(job: Job) -> bool:
-    return job.count <= _SMALL_ROWS and job.size <= _SMALL_BYTES
+def _next_step(job: Job) -> Step:
+    version, first = job.version, job.answered
+    kind: tuple[object, ...]
+    if job.has_pictures and job.weighed < job.count:
+        return Step(weigh, weigh, 0, job.weighed, job.queries[job.weighed : job.weighed + _TURN_ROWS], _LIGHT_ROWS)
+    if job.needs_preparing and job.vectors is None:
+        kind = (version.served.name, job.form, job.most_pixels.bit_length() // 2)  # pictures of about one size
+        return Step(prepare, (version, kind), hash(kind), first, job.queries[first : first + _TURN_ROWS], 4)
+    rows = max(1, _TURN_REPLY_BYTES // job.row_bytes if first else _FIRST_NEIGHBORS // job.k)
+    if job.vectors is None:
+        content, kind = job.queries[first : first + rows], (version.served.name, job.request, job.form)
+    else:
+        content, kind = job.vectors[:rows], (version.served.name, job.request, job.vectors.dtype.num)
+    return Step(answer, (version, kind), hash(kind), first, content, _LIGHT_ROWS)
+
+
+def _advance(job: Job, work: Work, rows: int, result: Any) -> None:
+    """Take a stage's result for the job's next rows."""
+    if work is weigh:
+        job.weighed += rows
+        job.pixels += sum(result)
+        job.most_pixels = max(job.most_pixels, *result)
+        if job.pixels > job.limits.pixels:
+            raise LimitError(f"The request's images hold more than {job.limits.pixels:,} pixels in all. Split it.")
+        return
+    if work is prepare:
+        job.vectors = result
+    else:
+        job.parts.append(result)
+        job.answered += rows
+        job.reply_bytes += len(result)
+        job.vectors = None if job.vectors is None or rows == len(job.vectors) else job.vectors[rows:]
+    job.fit_room()

@@ -1,231 +1,177 @@
-"""The calls of `nearvote.v1.Classifier`."""
+"""The service as every transport sees it."""
 
 import asyncio
 import logging
-import re
-from collections import deque
-from functools import partial
-from typing import Any, TypeAlias, TypeVar
+import math
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, TypeVar
 
-import grpc
-from google.protobuf.message import DecodeError, Message
-
-from nearvote.contract import LIMITS, InvalidInputError, NearvoteError, OverloadedError, UnavailableError, wire
-from nearvote.server.catalog import Catalog, Served
+from nearvote.contract import (
+    LIMITS,
+    IndexInfo,
+    LimitError,
+    NearvoteError,
+    PermissionDeniedError,
+    UnavailableError,
+)
+from nearvote.server.calls import Answer, Read, Write, Written
+from nearvote.server.catalog import Catalog, Version
 from nearvote.server.jobs import Job
 from nearvote.server.logs import log
 from nearvote.server.metrics import Metrics
+from nearvote.server.options import ServerOptions
+from nearvote.server.room import Caller, Ledger, Room
 from nearvote.server.scheduler import Scheduler
-from nearvote.v1 import classifier_pb2 as pb
+from nearvote.server.security import Tokens
+from nearvote.server.writing import Commit, OnEnd, Writer
 
-Request = TypeVar("Request", bound=Message)
-Failure: TypeAlias = tuple[Any, ...]  # the arguments of `context.abort`
+Result = TypeVar("Result")
 
-_REQUESTS: dict[str, type[wire.Request]] = {"Classify": pb.ClassifyRequest, "Search": pb.SearchRequest}
-
-# How far a stream is read ahead of its replies. Beyond that, gRPC's flow control holds the caller back.
-_AHEAD_REQUESTS = 64
-_AHEAD_BYTES = 4 << 20
+_MOST_REQUEST_ID = 200
 
 
-class Service(grpc.GenericRpcHandler):
-    """Takes and returns messages as bytes: a malformed one is then the caller's error, and replies can be joined."""
+class Service:
+    """Admits calls, and answers them. Every method runs on the event loop, and refuses with a `NearvoteError`.
 
-    def __init__(self, catalog: Catalog, scheduler: Scheduler, metrics: Metrics) -> None:
-        self.catalog, self.scheduler, self._metrics = catalog, scheduler, metrics
-        self.is_draining = False
+    A transport asks for the `caller`, and has it `admit`ted before it reads the upload. It keeps that room while it
+    awaits `read` or `write`, and until it has sent the reply. Whatever is raised goes through `failure`.
+    """
+
+    def __init__(self, catalog: Catalog, options: ServerOptions, metrics: Metrics) -> None:
+        self.catalog, self.metrics, self._is_writable = catalog, metrics, options.writable
+        self.limits = replace(LIMITS, picture_pixels=round(options.max_megapixels * 1e6))
+        self.tokens = Tokens(options)
+        self.ledger = Ledger(options.queue_calls, options.queue_megabytes << 20)
+        self.scheduler, self._writer = Scheduler(metrics, options.replicas), Writer(self.limits)
+        self._parser = ThreadPoolExecutor(1, "nearvote-parse")  # parsing holds the GIL, so more would be no quicker
         self.loaded = asyncio.Event()
+        self.is_ready = self.is_draining = False
         self.open_batches = 0  # streams between two parts of one batch
+        metrics.queued_calls.set_function(lambda: self.ledger.calls)
+        metrics.queued_bytes.set_function(lambda: self.ledger.bytes)
 
-        unary, streaming = grpc.unary_unary_rpc_method_handler, grpc.stream_stream_rpc_method_handler
-        calls = metrics.calls.labels
-        self._handlers: dict[str, Any] = {"Describe": unary(partial(self._describe, calls("Describe")))}
-        for name, kind in _REQUESTS.items():
-            self._handlers[name] = unary(partial(self._unary, kind, calls(name)))
-            self._handlers[f"{name}Stream"] = streaming(partial(self._stream, kind, calls(f"{name}Stream")))
+    # Admission
 
-    def service(self, handler_call_details: Any) -> Any:
-        """The handler for a call that gRPC has just accepted, if the call is ours."""
-        service, _, method = handler_call_details.method[1:].partition("/")
-        if service != wire.SERVICE:
-            return None
-        if method in _REQUESTS:
-            for key, value in handler_call_details.invocation_metadata:
-                if key == wire.SIZE_HEADER and re.fullmatch("[0-9]{1,18}", value):
-                    # On the wire this is the same call, but gRPC leaves the reading to the handler.
-                    size = min(int(value), LIMITS.message_bytes)
-                    return grpc.stream_unary_rpc_method_handler(partial(self._announced, method, size))
-            self.scheduler.expect_call()
-        return self._handlers.get(method)
+    def caller(self, peer: Hashable, authorization: str) -> Caller:
+        """Who is calling, given a name for the connection and the `authorization` header."""
+        may_write = self.tokens.check(authorization)
+        return Caller(self.ledger.share_of(peer), may_write)
+
+    def check_writer(self, caller: Caller) -> None:
+        """Refuse a caller that may not write."""
+        if not self._is_writable:
+            raise PermissionDeniedError("The server takes no writes. Start it with --writable.")
+        if not caller.may_write:
+            raise PermissionDeniedError("Writes need the server's write token, and the call's is missing or another.")
 
     def check_open(self) -> None:
         """Refuse new work once the server is stopping."""
         if self.is_draining:
             raise UnavailableError("The server is shutting down. Try again.")
 
-    async def _describe(self, calls: Any, message: bytes, context: Any) -> Any:
-        calls.inc()
-        try:
-            await self.loaded.wait()
-            request = _parse(pb.DescribeRequest, message)
-            served = [self.catalog.find(request.index)] if request.HasField("index") else self.catalog.served.values()
-            indexes = [one.description for one in served]
-            return pb.DescribeResponse(indexes=indexes, limits=wire.encode_limits(LIMITS)).SerializeToString()
-        except Exception as error:
-            failure = self._failure(error, is_request_fault=True)
-        return await context.abort(*failure)
+    def admit(self, caller: Caller, size: int) -> Room:
+        """Room for a new call's upload, which can be resized as that arrives."""
+        self.check_open()
+        if size > self.limits.message_bytes:
+            raise LimitError(f"The request takes {size:,} bytes, and the limit is {self.limits.message_bytes:,}.")
+        return Room(self.ledger, caller, size)
 
-    async def _unary(self, kind: type[wire.Request], calls: Any, message: bytes, context: Any) -> Any:
-        calls.inc()
-        outcome = await self._answer(kind, message)
-        del message  # aborting leaves this frame in a reference cycle, which under overload would pile requests up
-        return outcome if isinstance(outcome, bytes) else await context.abort(*outcome)
+    async def offload(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Do some long parsing off the event loop."""
+        return await asyncio.get_running_loop().run_in_executor(self._parser, function, *arguments)
 
-    async def _announced(self, method: str, size: int, _: object, context: Any) -> Any:
-        self._metrics.calls.labels(method).inc()
-        try:
-            with self.scheduler.reserving(size):
-                message = await context.read() or b""
-        except OverloadedError as error:
-            outcome: bytes | Failure = self._failure(error, is_request_fault=True)
-        else:
-            outcome = await self._answer(_REQUESTS[method], message)
-            del message
-        return outcome if isinstance(outcome, bytes) else await context.abort(*outcome)
+    # Calls
 
-    async def _answer(self, kind: type[wire.Request], message: bytes) -> bytes | Failure:
-        if not self.loaded.is_set():
-            await self.loaded.wait()
+    async def read(
+        self, room: Room, read: Read, seconds: float | None = None, version: Version | None = None
+    ) -> Answer:
+        """Search or vote, by default on the present version. Cancelling this drops the work."""
+        deadline, ended = deadline_in(seconds), asyncio.get_running_loop().create_future()
+        version = version or await self.version(read.name)
+        job = self.start_read(room, version, read, deadline, lambda _: _resolve(ended, None))
         try:
-            self.check_open()
-            request = _parse(kind, message)
-            job = Job(self.catalog.find(request.index), request, len(message))
-            del request  # a second copy of the pixels
-            self.scheduler.submit(job)
-        except Exception as error:
-            return self._failure(error, is_request_fault=True)
-        try:
-            outcome = await job.answer
-        finally:  # gRPC cancels this task when the call is cancelled or expires
-            self.scheduler.release(job)
-        return outcome if isinstance(outcome, bytes) else self._failure(outcome)
-
-    async def _stream(self, kind: type[wire.Request], calls: Any, _: object, context: Any) -> None:
-        if failure := await self._relay(kind, calls, context):
-            await context.abort(*failure)
-
-    async def _relay(self, kind: type[wire.Request], calls: Any, context: Any) -> Failure | None:
-        await self.loaded.wait()
-        stream = _Stream(self, context)
-        reader = asyncio.create_task(stream.read(kind, calls))
-        try:
-            if error := await stream.write():
-                return self._failure(error)
-            return self._failure(error, is_request_fault=True) if (error := await reader) else None
+            await ended
         finally:
-            reader.cancel()
-            stream.close()
+            self.scheduler.cancel(job)
+        if job.error:
+            raise job.error
+        return Answer(job.parts, version.name, version.classes)
 
-    def _failure(self, error: Exception, *, is_request_fault: bool = False) -> Failure:
-        """The status for an error. Only one that speaks of the request keeps its text: others may hold paths."""
+    async def write(self, room: Room, write: Write, seconds: float | None = None) -> Written:
+        """Change an index, and return once that is on disk."""
+        deadline = deadline_in(seconds)
+        ended: asyncio.Future[Written | Exception] = asyncio.get_running_loop().create_future()
+        await self.loaded.wait()
+        commit = self.start_write(room, write, deadline, lambda outcome: _resolve(ended, outcome))
+        try:
+            outcome = await ended
+        finally:
+            commit.cancel()
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    async def describe(self, name: str | None) -> dict[str, IndexInfo]:
+        """The named index, or all of them."""
+        return {version.served.name: await version.info() for version in await self.versions(name)}
+
+    def failure(self, error: Exception) -> NearvoteError:
+        """Count an error, and return what the caller may learn of it."""
         if not isinstance(error, NearvoteError):
             log(logging.ERROR, "call_failed", f"A call failed: {error!r}", exc_info=error, reason=NearvoteError.reason)
             error = NearvoteError("The server failed to answer. Its log has the cause.")
-        elif not (is_request_fault or isinstance(error, InvalidInputError)):
-            log(logging.ERROR, "call_failed", f"A call failed: {error}", reason=error.reason)
-            error = type(error)("The index can't answer at present. The server's log has the cause.")
-        self._metrics.errors.labels(error.reason).inc()
-        return wire.encode_error(error)
+        self.metrics.errors.labels(error.reason).inc()
+        return error.with_traceback(None)  # whose frames would keep the refused request in memory
 
+    # The same in steps, for streams, which pin a version and can't afford a task for each call
 
-class _Stream:
-    """One streaming call. Reading runs ahead of writing, so that the engine always has the next request."""
+    async def version(self, name: str) -> Version:
+        """The index's present version, which holds every write that has been acknowledged."""
+        if not self.loaded.is_set():
+            await self.loaded.wait()
+        return await self.catalog.find(name).latest()
 
-    def __init__(self, service: Service, context: Any) -> None:
-        self._service, self._context = service, context
-        self._jobs: deque[Job] = deque()  # submitted, and not yet written
-        self._bytes = 0
-        self._pinned: Served | None = None
-        self._is_reading = True
-        self._read, self._written = asyncio.Event(), asyncio.Event()
+    async def versions(self, name: str | None) -> list[Version]:
+        """The present version of the named index, or of all."""
+        await self.loaded.wait()
+        chosen = list(self.catalog.served.values()) if name is None else [self.catalog.find(name)]
+        return [await served.latest() for served in chosen]
 
-    async def read(self, kind: type[wire.Request], calls: Any) -> Exception | None:
-        """Submit requests until they end, or one is refused."""
-        try:
-            while (message := await self._context.read()) is not grpc.aio.EOF:
-                calls.inc()
-                await self._submit(kind, message)
-                del message
-                while len(self._jobs) >= _AHEAD_REQUESTS or self._bytes >= _AHEAD_BYTES:
-                    await _next(self._written)
-        except NearvoteError as error:
-            return error.with_traceback(None)  # which would keep the refused request alive
-        except Exception as error:
-            return error
-        finally:
-            self._is_reading = False
-            self._read.set()
-        return None
+    def start_read(
+        self, room: Room, version: Version, read: Read, deadline: float, on_end: Callable[[Job], None]
+    ) -> Job:
+        """Queue a read. `scheduler.cancel` drops it."""
+        job = Job(room, version, read, self.limits, deadline, on_end)
+        room.enqueue(version.served.share, len(self.catalog.served) > 1)
+        self.scheduler.submit(job)
+        return job
 
-    async def _submit(self, kind: type[wire.Request], message: bytes) -> None:
-        service, scheduler = self._service, self._service.scheduler
-        if not self._pinned:
-            service.check_open()
-        request = _parse(kind, message)
-        job = Job(self._pinned or service.catalog.find(request.index), request, len(message))
-        # A stream that is under way is slowed by a full queue, not broken: it keeps one request's place.
-        is_under_way = bool(self._jobs or self._pinned)
-        is_continued = request.continued
-        del request
-        self._pin(job.served)
-        while self._jobs and not scheduler.has_room(job):
-            await _next(self._written)
-        scheduler.submit(job, is_promised=is_under_way)
-        self._pin(job.served if is_continued else None)
-        self._jobs.append(job)
-        self._bytes += job.size
-        self._read.set()
-
-    async def write(self) -> Exception | None:
-        """Send the replies in order, until they end or a job fails."""
-        while self._jobs or self._is_reading:
-            if not self._jobs:
-                await _next(self._read)
-            elif error := await self._write_next():
-                return error
-        return None
-
-    async def _write_next(self) -> Exception | None:
-        job = self._jobs[0]
-        if isinstance(outcome := await job.answer, Exception):
-            return outcome
-        await self._context.write(outcome)
-        self._bytes -= job.size
-        self._service.scheduler.release(self._jobs.popleft())
-        self._written.set()
-        return None
+    def start_write(self, room: Room, write: Write, deadline: float, on_end: OnEnd) -> Commit:
+        """Queue a write, once the indexes are `loaded`."""
+        self.check_writer(room.caller)
+        if len(write.request_id or "") > _MOST_REQUEST_ID:
+            raise LimitError(f"A request_id may have {_MOST_REQUEST_ID} characters at most.")
+        served = self.catalog.find(write.name)
+        room.enqueue(served.share, len(self.catalog.served) > 1)
+        commit = Commit(room, served, deadline, on_end)
+        self._writer.submit(commit, write)
+        return commit
 
     def close(self) -> None:
-        """Drop what is unanswered."""
-        self._pin(None)
-        while self._jobs:
-            self._service.scheduler.release(self._jobs.pop())
-
-    def _pin(self, served: Served | None) -> None:
-        for one, change in ((self._pinned, -1), (served, 1)):
-            if one:
-                one.users += change
-                self._service.open_batches += change
-        self._pinned = served
+        """Wait for the work in progress. This one method is called off the loop."""
+        self._parser.shutdown()
+        self.scheduler.close()
+        self._writer.close()
 
 
-async def _next(event: asyncio.Event) -> None:
-    event.clear()
-    await event.wait()
+def deadline_in(seconds: float | None) -> float:
+    """The time on the monotonic clock at which a call ends."""
+    return math.inf if seconds is None else time.monotonic() + seconds
 
 
-def _parse(kind: type[Request], message: bytes) -> Request:
-    try:
-        return kind.FromString(message)
-    except DecodeError as error:
-        raise InvalidInputError(f"The message is no valid {kind.__name__}.") from error
+def _resolve(future: asyncio.Future[Result], result: Result) -> None:
+    if not future.done():
+        future.set_result(result)

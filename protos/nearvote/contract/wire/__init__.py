@@ -1,6 +1,8 @@
 """The contract's types as the messages of `nearvote.v1`. Each module holds both directions, so they change together."""
 
+from nearvote.contract.wire.changes import decode_change
 from nearvote.contract.wire.descriptions import decode_info, decode_limits, encode_info, encode_limits
+from nearvote.contract.wire.multiplexing import MOST_CALLS, encode_call, encode_reply
 from nearvote.contract.wire.replies import (
     decode_labels,
     decode_neighbors,
@@ -11,20 +13,23 @@ from nearvote.contract.wire.replies import (
 )
 from nearvote.contract.wire.requests import Request, decode_options, decode_queries, encode_options, encode_tensor
 from nearvote.contract.wire.security import bearer, is_loopback, read_credential
-from nearvote.contract.wire.status import decode_error, encode_error
+from nearvote.contract.wire.status import decode_error, decode_failure, encode_error, encode_failure
 from nearvote.v1 import classifier_pb2
 
 SERVICE: str = classifier_pb2.DESCRIPTOR.services_by_name["Classifier"].full_name
 
-SIZE_HEADER = "nearvote-request-bytes"
-"""Announces a large request's size, so that a full server can refuse it before it is uploaded."""
+PING_SECONDS = 10
+"""How often a client with calls in progress may check that the server's machine is still there."""
 
 __all__ = [
+    "MOST_CALLS",
+    "PING_SECONDS",
     "SERVICE",
-    "SIZE_HEADER",
     "Request",
     "bearer",
+    "decode_change",
     "decode_error",
+    "decode_failure",
     "decode_info",
     "decode_labels",
     "decode_limits",
@@ -32,12 +37,15 @@ __all__ = [
     "decode_options",
     "decode_queries",
     "decode_votes",
+    "encode_call",
     "encode_classes",
     "encode_error",
+    "encode_failure",
     "encode_info",
     "encode_limits",
     "encode_neighbors",
     "encode_options",
+    "encode_reply",
     "encode_tensor",
     "encode_votes",
     "is_loopback",

@@ -10,6 +10,7 @@ import numpy as np
 from nearvote.contract.errors import InvalidInputError
 from nearvote.contract.queries import Batch
 from nearvote.contract.results import Array
+from nearvote.contract.wire.values import decode_values, decode_where, encode_values, encode_where
 from nearvote.v1 import classifier_pb2 as pb
 
 Request: TypeAlias = pb.ClassifyRequest | pb.SearchRequest
@@ -36,7 +37,7 @@ def encode_tensor(array: Array, tensor: pb.Tensor) -> None:
     tensor.type = _DATA_TYPES[array.dtype]
 
 
-def decode_queries(request: Request) -> Batch:
+def decode_queries(request: Request | pb.Add) -> Batch:
     """A request's array, read-only, or its encoded pictures. Never a path."""
     images = request.images[:]
     if request.HasField("tensor") == bool(images):
@@ -64,6 +65,10 @@ def encode_options(options: Mapping[str, Any]) -> pb.Options:
 
 def _field(name: str, value: Any) -> Any:
     is_flag = isinstance(value, bool | np.bool_)
+    if name == "classes":
+        return encode_values(value, "classes")
+    if name == "where":
+        return encode_where(value)
     if name in _CHOICES:
         numbers = {choice: number for number, choice in _CHOICES[name].items()}
         if isinstance(value, str) and value in numbers:
@@ -87,6 +92,10 @@ def _field(name: str, value: Any) -> Any:
 def decode_options(message: pb.Options) -> dict[str, Any]:
     """The options that are set, as keyword arguments."""
     options = {field.name: value for field, value in message.ListFields()}
+    if "classes" in options:
+        options["classes"] = decode_values(message.classes)
+    if "where" in options:
+        options["where"] = decode_where(message.where)
     for name, choices in _CHOICES.items():
         if number := options.pop(name, 0):
             if number not in choices:

@@ -7,6 +7,7 @@ import grpc
 from google.rpc import error_details_pb2, status_pb2
 
 from nearvote.contract import errors
+from nearvote.v1 import classifier_pb2 as pb
 
 _DOMAIN = "nearvote"
 _DETAILS_KEY = "grpc-status-details-bin"
@@ -36,23 +37,36 @@ _BY_CODE: dict[grpc.StatusCode, tuple[type[errors.NearvoteError], str]] = {
 }
 
 
+def encode_failure(error: errors.NearvoteError) -> pb.Failure:
+    """An error as the outcome of one call among many."""
+    message = str(error).encode(errors="replace")[:_MOST_MESSAGE_BYTES].decode(errors="ignore")
+    code = grpc.StatusCode[error.status].value[0]
+    return pb.Failure(code=code, message=message, reason=error.reason, metadata=_rows(error))
+
+
+def decode_failure(failure: pb.Failure) -> errors.NearvoteError:
+    """The error that a server reported."""
+    kind, about = _BY_REASON.get(failure.reason, errors.NearvoteError), failure.metadata
+    if "rows" in about and issubclass(kind, errors.InvalidInputError):
+        return kind.at({int(row): about.get(f"cause_{row}", "") for row in about["rows"].split(",")}, about["template"])
+    return kind(failure.message)
+
+
 def encode_error(error: errors.NearvoteError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, bytes], ...]]:
     """The code, the message and the trailing metadata that a call fails with."""
-    code = grpc.StatusCode[error.status]
-    message = str(error).encode(errors="replace")[:_MOST_MESSAGE_BYTES].decode(errors="ignore")
-    status = status_pb2.Status(code=code.value[0], message=message)
-    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=_DOMAIN, metadata=_rows(error)))
-    return code, message, ((_DETAILS_KEY, status.SerializeToString()),)
+    failure = encode_failure(error)
+    status = status_pb2.Status(code=failure.code, message=failure.message)
+    status.details.add().Pack(
+        error_details_pb2.ErrorInfo(reason=failure.reason, domain=_DOMAIN, metadata=dict(failure.metadata))
+    )
+    return grpc.StatusCode[error.status], failure.message, ((_DETAILS_KEY, status.SerializeToString()),)
 
 
 def decode_error(failure: Any, address: str) -> errors.NearvoteError:
     """The error behind a failed call to `address`, blocking or asynchronous."""
     reason, about = _info(failure.trailing_metadata() or ())
-    if kind := _BY_REASON.get(reason):
-        if "rows" in about and issubclass(kind, errors.InvalidInputError):
-            causes = {int(row): about.get(f"cause_{row}", "") for row in about["rows"].split(",")}
-            return kind.at(causes, about["template"])
-        return kind(failure.details())
+    if reason in _BY_REASON:
+        return decode_failure(pb.Failure(message=failure.details(), reason=reason, metadata=about))
     kind, message = _BY_CODE.get(failure.code(), (errors.NearvoteError, "The call to {} failed."))
     cause = (failure.details() or "").rpartition("last error: ")[2]
     return kind(f"{message.format(address)} ({failure.code().name}: {cause})")
