@@ -115,9 +115,10 @@ def test_an_index_under_load_holds_up_no_other_and_leaves_it_room(start):
 def test_slow_decoding_holds_up_neither_searches_nor_smaller_pictures(start):
     small, large, giant = encoded(REFERENCES[5]), png_header(2000), png_header(8000)
     held = start(holds=lambda pictures: pictures[0] != small, stage="prepare")
-    held.send(request([giant] * 3), request([giant]), queued_then=2)
-    held.send(request([large]), queued_then=3)
+    calls = held.send(request([giant] * 3), request([giant]), queued_then=2)
+    calls += held.send(request([large]), queued_then=3)
     wait_for(lambda: len(held.gate.batches) == 2)
     for queries in ([small], REFERENCES[5], REFERENCES[5:]):
         assert held.stub.Classify(request(queries), timeout=20).neighbors.ids[0] == 5
     assert held.gate.batches == [1, 1, 1]  # one giant at a time
+    assert not any(call.done() for call in calls)

@@ -200,7 +200,10 @@ def test_a_message_past_the_limit(stub):
 
 def test_long_error_text_always_arrives(stub):
     for _ in range(20):
-        assert refusal(stub.Classify, pb.ClassifyRequest(index="猫" * 20_000))[:2] == ("NOT_FOUND", "NOT_FOUND")
+        assert refusal(stub.Classify, pb.ClassifyRequest(index="猫" * 20_000, tensor=tensor(REFERENCES[0])))[:2] == (
+            "NOT_FOUND",
+            "NOT_FOUND",
+        )
 
 
 @pytest.mark.parametrize(("kind", "code"), [(OSError, "INTERNAL"), (UnavailableError, "UNAVAILABLE")])
