@@ -239,3 +239,9 @@ def test_the_real_cifar_layouts_agree(data_dir):
     check(python, binary.images, binary.labels)
     assert python.labels[:3].tolist() == ["frog", "truck", "truck"]
     assert python.images[0, 0, 0].tolist() == [59, 62, 63]
+
+
+@pytest.mark.parametrize("slot", [b"r\0\0\0\x10", b"p268435456\n"])
+def test_a_pickle_cannot_claim_gigabytes_for_its_memo(tmp_path, slot):
+    with pytest.raises(DatasetError, match="no pickle of plain data"):
+        load(write(tmp_path / "data_batch_1", b"\x80\x02}" + slot + b"."))

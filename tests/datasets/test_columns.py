@@ -147,10 +147,16 @@ def test_class_names_are_not_guessed(tmp_path, content, message):
         load(table(tmp_path, "label,a,b,c", [1, 2, 1, 2], *VECTORS.T), class_names=write(tmp_path / "n.txt", content))
 
 
-@pytest.mark.parametrize("content", ["6", "null", '{"id2label": 1}', "[]"])
-def test_json_that_holds_no_class_names(tmp_path, content):
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        *(("n.json", content) for content in ("6", "null", '{"id2label": 1}', "[]")),
+        *(("n.csv", content) for content in ("\x1e", "id,name\n0,\n1,\n", "id\n0\n1\n")),
+    ],
+)
+def test_files_that_hold_no_class_names(tmp_path, name, content):
     with pytest.raises(DatasetError, match="no name for the label"):
-        load(table(tmp_path, "label,a,b,c", [1, 2, 1, 2], *VECTORS.T), class_names=write(tmp_path / "n.json", content))
+        load(table(tmp_path, "label,a,b,c", [1, 0, 1, 0], *VECTORS.T), class_names=write(tmp_path / name, content))
 
 
 def test_class_names_tell_which_column_holds_the_labels(tmp_path):

@@ -68,6 +68,13 @@ def test_picture_lists_as_people_save_them(tmp_path, way):
     assert found.names.tolist() == names
 
 
+@pytest.mark.parametrize("way", ["clean", "title", "padded title", "sep line", "two header rows", "files joined"])
+def test_lists_of_ids_as_people_save_them(tmp_path, way):
+    images = write_pictures(tmp_path, "img/b.png", "img/a.png", "img/c.png")
+    rows = [["image_id", "breed"], ["b", "owl"], ["a", "fox"], ["c", "owl"]]
+    check(load(write(tmp_path / "t.csv", WAYS_OF_SAVING[way](rows))), images, ["owl", "fox", "owl"])
+
+
 @pytest.mark.parametrize("way", ["clean", "semicolons", "byte-order mark", "blank lines", "blank rows", "title"])
 def test_ordinary_files_take_the_fast_engine(tmp_path, monkeypatch, way):
     results, read = [], arrow.read_clean_csv

@@ -76,19 +76,22 @@ def _is_exact(reading: _Reading, labels: set[str]) -> bool:
 
 
 def _from_text(path: Path) -> list[list[_Reading]]:
-    filled = [line.strip() for line in lines(path) if line.strip(",;| \t\r\n")]
+    filled = [line for line in map(str.strip, lines(path)) if line.strip(",;| \t")]
     columns = []
     for delimiter in ",;\t|":
         rows = [
-            [cell.strip() for cell in row] for row in csv.reader(filled, delimiter=delimiter, skipinitialspace=True)
+            [cell.strip() for cell in row]
+            for row in csv.reader((f"{line} " for line in filled), delimiter=delimiter, skipinitialspace=True)
         ]
         if rows and len(rows[-1]) > 1:
             rows = rows[next(at for at, row in enumerate(rows) if sum(map(bool, row)) > 1 or row is rows[-1]) :]
             columns += _by_columns(rows) if len(set(map(len, rows))) == 1 else []
     split = [list(match.groups()) for match in map(_KEY_AND_REST.fullmatch, filled) if match]
-    is_table = path.suffix.lower() in (".csv", ".tsv")  # its first line may be a header
-    lined = [next(csv.reader([line]))[0] if is_table and line[0] == '"' == line[-1] else line for line in filled]
-    counted = _by_position(lined) + (_by_position(lined[1:])[:1] if is_table else [])
+    counted = _by_position(filled)
+    if path.suffix.lower() in (".csv", ".tsv"):  # then it must have one column, and that may have a header
+        rows = list(csv.reader(filled, delimiter="\t" if path.suffix.lower() == ".tsv" else ","))
+        names = [row[0] for row in rows] if all(len(row) == 1 and ";" not in row[0] for row in rows) else []
+        counted = _by_position(names) + _by_position(names[1:])[:1]
     return [columns, _by_columns(split) if len(split) >= len(filled) - 1 else [], counted]
 
 
@@ -112,6 +115,7 @@ def _by_position(names: list[str]) -> list[_Reading]:
         _Reading(f"counted from {start} at {name!r}", {str(at): name for at, name in enumerate(names, start)}, True)
         for start in (0, 1)
         for name in names[:1]
+        if not _NO_NAME.fullmatch(names[-1])
     ]
 
 

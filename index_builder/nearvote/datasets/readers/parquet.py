@@ -42,8 +42,8 @@ class Parquet(Table):
         with self._opened(self.path) as first:
             self.schema = first.schema_arrow
             kinds = dict(zip(self.schema.names, map(_kind, self.schema.types), strict=True))
-            simple = [name for name, kind in kinds.items() if kind in ("number", "text")]
-            rows = next(first.iter_batches(16, columns=simple, use_threads=False), None)
+            simple = [name for name, kind in kinds.items() if kind == "text" or (kind == "number" and name != "label")]
+            rows = next(first.iter_batches(16, columns=simple, use_threads=False), None) if simple else None
             samples = {name: [*map(str, values)] for name, values in rows.to_pydict().items()} if rows else {}
         paths = {name for name, sample in samples.items() if any(map(is_picture, sample))}
         return [

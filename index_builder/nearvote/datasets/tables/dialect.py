@@ -154,7 +154,10 @@ def _first_data(rows: list[_Row], kinds: list[Kind]) -> int:
         cut_short = "text" not in row.kinds[len(fits) > 2 :]  # damaged data, which must not pass for a title
         if "path" in fits or "vector" in fits or cut_short or ("path" not in kinds and 2 * len(fits) > wanted > 0):
             return at
-    return next(at for at, row in enumerate(rows) if len(row.cells) == len(kinds))
+    # All is text, as ids and labels may be. Then this is the header, if there is one.
+    full = [at for at, row in enumerate(rows) if len(row.cells) == len(kinds) and _is_full(row, kinds)] or [0]
+    headers = ((at, Column(0, cell, "text")) for at in full[:3] for cell in rows[at].cells if cell.isidentifier())
+    return next((at for at, one in headers if one.says_picture or one.key in ("id", "label")), full[0])
 
 
 def _names_labels(row: _Row) -> bool:
