@@ -65,10 +65,16 @@ def speed() -> None:
             table.add(name, title, *(len(images) / time for time in times.values()), times["plain"] / times["learned"])
 
 
+def grocery() -> tuple[Dataset, Dataset]:
+    """The training and test photos, by product."""
+    train, test = (load(data_dir() / "grocery", split, label_from="leaf") for split in ("train", "test"))
+    return train, test
+
+
 def photos() -> None:
     """Grocery, calibrated on its val split, and on look-alikes where the build is not given that."""
     table = Table("Recipe", "Calibrated on", *SCORES)
-    train, test = load(data_dir() / "grocery"), load(data_dir() / "grocery", "test")
+    train, test = grocery()
     with caching_embeddings(True):
         for recipe, options in RECIPES.items():
             for source, data in (("val", train), ("look-alikes", replace(train, validation=None))):
@@ -85,9 +91,8 @@ def teaching() -> None:
         *("Recipe", "Only catalogue photos", "Added to shop photos"),
         *("Flagged: known products", "unknown products", "non-products"),
     )
-    folder = data_dir() / "grocery"
-    train, test = load(folder, label_from="leaf"), load(folder, "test", label_from="leaf")
-    files = np.array(sorted((folder / "iconic-images-and-descriptions").rglob("*.jpg")))
+    train, test = grocery()
+    files = np.array(sorted((data_dir() / "grocery" / "iconic-images-and-descriptions").rglob("*.jpg")))
     products = np.array([file.parent.name for file in files])
     others = load(data_dir() / CIFAR, "test", limit=300).images
     with caching_embeddings(True):

@@ -26,7 +26,9 @@ _LEAST_WIDTH, _MOST_WIDTH, _WIDTH_A_CLASS = 128, 512, 3
 # These were chosen on validation data of Grocery, CIFAR-10, Fashion-MNIST and MNIST together, from 20 references up.
 _SUBCLASS_SIZE, _MOST_SUBCLASSES, _CLUSTERING_WIDTH = 100, 30, 64
 _REST = 0.3  # the weight of the directions that part no class means
-_EVENING = 0.15  # damps the directions that part classes the most, since the close calls lie along the others
+# Directions that part the classes by far are damped, since the close calls lie along the others: a ratio r of scatter
+# between classes to scatter within them weighs (1 + r / _STRONG) ** -_EVENING.
+_STRONG, _EVENING = 30.0, 0.4
 _SHRINKAGE = 0.07  # of the scatter toward a multiple of the identity, given ample references
 _FEW_SHRINKAGE = 0.7  # given far fewer references than features
 _SUBCLASS_SHRINKAGE = 0.4  # k-means makes tight clusters of any data, so their scatter is trusted less
@@ -181,7 +183,7 @@ def _directions(
     means = means @ whitening
     parting = min(len(means) - 1, width)
     directions = _leading(means.T @ means, parting)
-    strengths = 1 + ((means @ directions) ** 2).sum(axis=0)
+    strengths = 1 + ((means @ directions) ** 2).sum(axis=0) / _STRONG
     weights = np.full(width, _REST)
     weights[:parting] = (strengths / strengths.mean()) ** -_EVENING if parting else 1
     if parting < width:
