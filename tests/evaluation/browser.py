@@ -1,10 +1,13 @@
-"""Headless Chromium, driven over its DevTools pipe. It opens no port, and can resolve no host."""
+"""Headless Chromium, driven over its DevTools pipe. It opens no port, and resolves only the names that it is given."""
 
 import base64
 import itertools
 import json
+import shutil
 import subprocess
 from contextlib import contextmanager
+
+import pytest
 
 _FLAGS = [
     "--headless",
@@ -15,16 +18,20 @@ _FLAGS = [
     "--disable-component-update",
     "--no-first-run",
     "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
     "--hide-scrollbars",
     "--remote-debugging-pipe",
 ]
 
 
 @contextmanager
-def chromium(program, profile):
+def chromium(profile, loopback_names=()):
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not program:
+        pytest.skip("Chromium is not installed")
+    rules = "".join(f"MAP {name} 127.0.0.1, " for name in loopback_names) + "MAP * ~NOTFOUND"
     # Chromium reads commands from descriptor 3 and answers on 4.
     command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", program, *_FLAGS]
+    command.append(f"--host-resolver-rules={rules}")
     with subprocess.Popen(
         [*command, f"--user-data-dir={profile}"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as process:
@@ -42,18 +49,20 @@ class Tab:
         # The page's own policy would hide a script or a load that should not be there at all.
         self._send("Page.setBypassCSP", enabled=True)
 
-    def open(self, path, width):
-        """Load a file at this width, and return the addresses of whatever else it asked for."""
+    def open(self, page, width):
+        """Load a file or a URL at this width, and return the addresses of whatever else it asked for."""
+        address = page if isinstance(page, str) else page.as_uri()
         self._send("Emulation.setDeviceMetricsOverride", width=width, height=800, deviceScaleFactor=1, mobile=False)
         self._events.clear()
-        self._send("Page.navigate", url=path.as_uri())
+        self._send("Page.navigate", url=address)
         while not any(event["method"] == "Page.loadEventFired" for event in self._events):
             self._receive()
         urls = [e["params"]["request"]["url"] for e in self._events if e["method"] == "Network.requestWillBeSent"]
-        return [url for url in urls if url != path.as_uri() and not url.startswith("data:")]
+        return [url for url in urls if url != address and not url.startswith("data:")]
 
     def evaluate(self, expression):
-        return self._send("Runtime.evaluate", expression=expression, returnByValue=True)["result"].get("value")
+        reply = self._send("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
+        return reply["result"].get("value")
 
     def screenshot(self, top=0, height=None):
         width, whole = self.evaluate("[innerWidth, document.documentElement.scrollHeight]")

@@ -1,7 +1,6 @@
 import base64
 import io
 import re
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -32,10 +31,7 @@ HOSTILE = [
 
 @pytest.fixture(scope="module")
 def tab(tmp_path_factory):
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not program:
-        pytest.skip("Chromium is not installed")
-    with chromium(program, tmp_path_factory.mktemp("profile")) as tab:
+    with chromium(tmp_path_factory.mktemp("profile")) as tab:
         yield tab
 
 

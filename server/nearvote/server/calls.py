@@ -17,6 +17,7 @@ class Read(NamedTuple):
     votes: bool
     options: Mapping[str, Any]  # the keyword arguments of `Index.classify` or `Index.search`
     encode: Encoder
+    top: int = 0  # the labels that `encode` lists for each query, which take room in the reply as neighbours do
 
 
 class Answer(NamedTuple):

@@ -38,7 +38,7 @@ class Job:
     def __init__(
         self, room: Room, version: Version, read: Read, limits: Limits, deadline: float, on_end: Callable[["Job"], None]
     ) -> None:
-        _, queries, self.votes, self.options, self.encode = read
+        _, queries, self.votes, self.options, self.encode, top = read
         self.room, self.version, self.limits, self.deadline, self.on_end = room, version, limits, deadline, on_end
         if not self.votes and (refused := self.options.keys() - _SEARCH_OPTIONS):
             raise InvalidInputError(f"There is no option {min(refused)!r} here: a search takes no vote.")
@@ -47,6 +47,9 @@ class Job:
         self.count = len(self.queries)
         self.k = version.checked_k(self.options.get("k"))
         limits.check(self.count, self.k)
+        if self.count * top > limits.neighbors:
+            raise LimitError(f"The request asks for more than {limits.neighbors:,} labels. Split it, or lower top.")
+        self.entries = self.k + top  # in the reply, for each query
 
         self.has_pictures = isinstance(queries, list) and self.count > 0
         self.form: Hashable = None if isinstance(queries, list) else (queries.dtype.num, self.queries.shape[1:])
@@ -70,7 +73,7 @@ class Job:
     @property
     def row_bytes(self) -> int:
         """What one query adds to the reply."""
-        return -(-self.reply_bytes // self.answered) if self.answered else self.k * _NEIGHBOR_BYTES
+        return -(-self.reply_bytes // self.answered) if self.answered else self.entries * _NEIGHBOR_BYTES
 
     def fit_room(self) -> None:
         """Hold room for the whole reply, as its slices so far foretell it, or refuse the job."""

@@ -14,7 +14,7 @@ from typing import Any
 from prometheus_client import Metric
 
 from nearvote.contract import InvalidInputError
-from nearvote.server import grpc
+from nearvote.server import grpc, ports
 from nearvote.server.catalog import Catalog
 from nearvote.server.exporter import exporting
 from nearvote.server.logs import log
@@ -93,8 +93,12 @@ class Process:
     async def _listen(self, stack: AsyncExitStack) -> dict[str, str]:
         options = self._options
         addresses = {"address": await stack.enter_async_context(grpc.listen(self._service, self._health, options))}
-        # http_port: enter http.listen(self._service, options, sock) here, and set addresses["http_address"], with
-        # sock = stack.enter_context(ports.listening(options.address, options.http_port, is_shared=options.workers > 1))
+        if options.http_port is not None:
+            from nearvote.server import http  # here, so that other servers start without its libraries
+
+            listener = ports.listening(options.address, options.http_port, is_shared=options.workers > 1)
+            await stack.enter_async_context(http.listen(self._service, options, stack.enter_context(listener)))
+            addresses["http_address"] = ports.join(options.address, listener.getsockname()[1])
         return addresses | await listen_aside(stack, options, self._health, self.metrics)
 
     async def _follow_health(self) -> None:

@@ -131,7 +131,7 @@ def _next_step(job: Job) -> Step:
     if job.needs_preparing and job.vectors is None:
         kind = (version.served.name, job.form, job.most_pixels.bit_length() // 2)  # pictures of about one size
         return Step(prepare, (version, kind), hash(kind), first, job.queries[first : first + _TURN_ROWS], 4)
-    rows = max(1, _TURN_REPLY_BYTES // job.row_bytes if first else _FIRST_NEIGHBORS // job.k)
+    rows = max(1, _TURN_REPLY_BYTES // job.row_bytes if first else _FIRST_NEIGHBORS // job.entries)
     if job.vectors is None:
         content, kind = job.queries[first : first + rows], (version.served.name, job.request, job.form)
     else:

@@ -41,7 +41,7 @@ class Service:
     """
 
     def __init__(self, catalog: Catalog, options: ServerOptions, metrics: Metrics) -> None:
-        self.catalog, self.metrics, self._is_writable = catalog, metrics, options.writable
+        self.catalog, self.metrics, self.is_writable = catalog, metrics, options.writable
         self.limits = replace(LIMITS, picture_pixels=round(options.max_megapixels * 1e6))
         self.tokens = Tokens(options)
         self.ledger = Ledger(options.queue_calls, options.queue_megabytes << 20)
@@ -62,7 +62,7 @@ class Service:
 
     def check_writer(self, caller: Caller) -> None:
         """Refuse a caller that may not write."""
-        if not self._is_writable:
+        if not self.is_writable:
             raise PermissionDeniedError("The server takes no writes. Start it with --writable.")
         if not caller.may_write:
             raise PermissionDeniedError("Writes need the server's write token, and the call's is missing or another.")
