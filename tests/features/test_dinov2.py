@@ -68,42 +68,11 @@ def test_int8_stays_near_float32(deep):
     assert 0.998 < (exact * rounded).sum(axis=1).min() < 1 - 1e-6
 
 
-def merged_by_torch(folder, pixels, counts):
-    """The class token and the mean patch token, where block b keeps counts[b] tokens."""
-    from safetensors.torch import load_file
-
-    weights = load_file(folder / "model.safetensors")
-    model = transformers.AutoModel.from_pretrained(folder)
-    tokens = model.embeddings(pixels[None])[0]
-    sizes = torch.ones(len(tokens))
-    for number, (block, count) in enumerate(zip(model.encoder.layer, counts, strict=True)):
-        mean = (model.layernorm(tokens[1:]) * sizes[1:, None]).sum(0)
-
-        def linear(name, rows, prefix=f"encoder.layer.{number}.attention."):
-            return rows @ weights[f"{prefix}{name}.weight"].T + weights[f"{prefix}{name}.bias"]
-
-        query, key, value = (linear(f"attention.{x}", block.norm1(tokens)) for x in ("query", "key", "value"))
-        key, value = (x.unflatten(1, (4, -1)) for x in (key, value))
-
-        def attention(queries, key=key, sizes=sizes):
-            return (torch.einsum("qhd,khd->qhk", queries.unflatten(1, (4, -1)), key) / 20**0.5 + sizes.log()).softmax(2)
-
-        kept = (1 + attention(query)[0].sum(0)[1:].topk(count - 1).indices).sort().values
-        groups = 1 + (tokens @ torch.nn.functional.normalize(tokens[kept]).T).argmax(1)
-        groups[0], groups[kept] = 0, torch.arange(1, count)
-        members = torch.nn.functional.one_hot(groups).T * sizes
-        sizes = members.sum(1)
-        tokens, query = members @ tokens / sizes[:, None], members @ query / sizes[:, None]
-        found = torch.einsum("qhk,khd->qhd", attention(query), value).flatten(1)
-        tokens = tokens + block.layer_scale1(linear("output.dense", found))
-        tokens = tokens + block.layer_scale2(block.mlp(block.norm2(tokens)))
-    return np.concatenate([unit(model.layernorm(tokens[0])), 0.5 * unit(mean)])
-
-
-def test_merged_tokens_count_for_all_their_patches(deep):
-    expected = [merged_by_torch(deep[0], pixels, [157, 157, 118, 79, 40, 40]) for pixels in normalized(LARGE[:2])]
-    found = with_method(deep[0], kept=(0.75, 0.5, 0.25), patches=0.5)(LARGE[:2], 2)
-    np.testing.assert_allclose(found, unit(expected), atol=1e-4)
+def test_the_mean_patch_token_is_that_before_the_last_block(deep):
+    output = deep[1](normalized(LARGE), output_hidden_states=True)
+    mean = deep[1].layernorm(output.hidden_states[-2][:, 1:]).mean(dim=1)
+    expected = unit(np.hstack([unit(output.pooler_output), 0.5 * unit(mean)]))
+    np.testing.assert_allclose(with_method(deep[0], patches=0.5)(LARGE, 2), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("effort", ["fast", "balanced", "best", "plain"])

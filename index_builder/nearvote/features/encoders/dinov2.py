@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -14,7 +15,7 @@ import safetensors
 from nearvote.contract import Array, UnsupportedError
 from nearvote.features.encoders import checkpoints
 from nearvote.features.encoders.efforts import Method
-from nearvote.features.encoders.kernels.layout import Arena, Scratch, Shape, round_up, view
+from nearvote.features.encoders.kernels.layout import Arena, Scratch, Shape, State, round_up, view
 from nearvote.features.encoders.kernels.packing import pack
 from nearvote.features.encoders.kernels.products import LANES
 from nearvote.features.encoders.kernels.transformer import run_stages
@@ -50,19 +51,20 @@ class Architecture(NamedTuple):
 
 class _Workspace(NamedTuple):
     memory: Array
+    state: State
     scratches: list[Scratch]
 
 
 class Dinov2:
-    """Maps an image to its class token and, if the method wants it, its mean patch token."""
+    """Maps an image to its class token and, if the method wants it, the mean of the patch tokens that enter the last block."""
 
     pass_size = 1
     side_by_side = True
 
     def __init__(self, folder: Path, name: str, architecture: Architecture, inputs: Inputs, method: Method) -> None:
         width, heads, hidden, blocks, self._patch, epsilon = architecture
-        self._shape = Shape(width, heads, round_up(width // heads, LANES), blocks, epsilon)
         self._grid = inputs.height // self._patch, inputs.width // self._patch
+        self._shape = Shape(1 + math.prod(self._grid), width, heads, round_up(width // heads, LANES), blocks, epsilon)
         self._channels, self._has_mean = len(inputs.offset), method.patches > 0
         self._patch_values = round_up(self._patch**2 * self._channels, LANES)
 
@@ -86,68 +88,51 @@ class Dinov2:
             raise UnsupportedError(f"{name!r} lacks some of its weights, such as {error.args[0]}.") from error
         except (ValueError, safetensors.SafetensorError) as error:
             raise UnsupportedError(f"nearvote can't load the weights of {name!r}: {error}") from error
-
-        # The last block computes only the class token, since nothing else of it is read.
-        patches = math.prod(self._grid)
-        shares = ((1.0,) * blocks + method.kept)[-blocks:]
-        self._counts = np.array([1 + patches, *(1 + math.ceil(share * patches) for share in shares[1:]), 1])
         self._widest = max(layer.inputs for layer in layers)
-        self._states = self._lay_out(Arena())
 
     def embed(self, images: Array, threads: int) -> list[Array]:
         """Map (1, height, width, channels) pixels to (1, width) tokens."""
-        threads = min(threads, _MOST_THREADS)
-        memory, scratches = workspace = self._workspace(threads)
-        (rows, columns), side, shape, counts = self._grid, self._patch, self._shape, self._counts
-        first, second = self._states
+        (rows, columns), side, shape = self._grid, self._patch, self._shape
+        threads = max(1, min(threads, _MOST_THREADS, shape.tokens // _LEAST_SHARE))
+        memory, state, scratches = workspace = self._workspace(threads)
 
-        patches = view(memory, second.projections, counts[0], self._patch_values)
+        patches = view(memory, state.odd.rows, shape.tokens, self._patch_values)
         values = side * side * self._channels
         patches[0], patches[:, values:] = 0, 0  # the class token has no pixels
         cut = images[0, : rows * side, : columns * side].reshape(rows, side, columns, side, -1).swapaxes(1, 2)
         patches[1:, :values].reshape(rows, columns, side, side, self._channels, copy=False)[:] = cut
-        view(memory, first.tokens, *self._positions.shape)[:] = self._positions
-        view(memory, first.sizes, counts[0])[:] = 1
+        tokens = view(memory, state.tokens, shape.tokens, shape.width)
+        tokens[:] = self._positions
 
-        run = partial(run_stages, memory, self._weights, self._layers, shape, self._states, counts)
+        run = partial(run_stages, memory, self._weights, self._layers, shape, state)
 
-        def run_share(stage: int, shares: int, part: slice) -> None:
-            run((stage, stage + 1), (part.start, shares), scratches[part.start])
+        def run_share(stage: int, part: slice) -> None:
+            run((stage, stage + 1), (part.start, threads), scratches[part.start])
 
-        if threads == 1:
-            run((0, len(counts)), (0, 1), scratches[0])
-        else:
-            for stage, count in enumerate(counts.tolist()):
-                shares = max(1, min(threads, count // _LEAST_SHARE))
-                run_parts(partial(run_share, stage, shares), shares, 1, shares)
+        shared = shape.blocks if threads > 1 else 0  # alone, one call does it all and never waits for the GIL
+        for stage in range(shared):
+            run_parts(partial(run_share, stage), threads, 1, threads)
+        run((shared, shape.blocks + 1), (0, 1), scratches[0])
 
-        last, before = self._states[shape.blocks % 2], self._states[(shape.blocks - 1) % 2]
-        pooled = [self._normalized(view(memory, last.tokens, 1, shape.width), np.ones(1))]
-        if self._has_mean:
-            tokens, sizes = view(memory, before.tokens, counts[-2], shape.width), view(memory, before.sizes, counts[-2])
-            pooled.append(self._normalized(tokens[1:], sizes[1:]))
+        pooled = [self._pooled(part) for part in (tokens[:1], tokens[1:])[: 1 + self._has_mean]]
         self._idle.append(workspace)
         return pooled
 
-    def _normalized(self, tokens: Array, sizes: Array) -> Array:
-        """The weighted mean of tokens after the final norm. BLAS is avoided, since its order of additions varies."""
+    def _pooled(self, tokens: Array) -> Array:
+        """The mean of tokens after the final norm. BLAS is avoided, since its order of additions varies."""
         centred = tokens - tokens.mean(axis=1, keepdims=True)
-        scales = sizes / sizes.sum() / np.sqrt(np.square(centred).mean(axis=1) + self._shape.epsilon)
+        centred /= np.sqrt(np.square(centred).mean(axis=1, keepdims=True) + self._shape.epsilon)
         gain, bias = self._final_norm
-        return np.asarray((centred * scales[:, None]).sum(axis=0, keepdims=True) * gain + bias)
-
-    def _lay_out(self, arena: Arena) -> Any:
-        return tuple(arena.state(self._shape, int(self._counts[0]), self._patch_values) for _ in range(2))
+        return np.asarray(centred.mean(axis=0, keepdims=True) * gain + bias)
 
     def _workspace(self, threads: int) -> _Workspace:
-        try:
+        with suppress(IndexError):
             if len((workspace := self._idle.pop()).scratches) >= threads:
                 return workspace
-        except IndexError:
-            pass
-        self._lay_out(arena := Arena())
-        scratches = [arena.scratch(self._shape, int(self._counts[0]), self._widest) for _ in range(threads)]
-        return _Workspace(arena.allocate(), scratches)
+        arena = Arena()
+        state = arena.state(self._shape, self._patch_values)
+        scratches = [arena.scratch(self._shape, self._widest) for _ in range(threads)]
+        return _Workspace(arena.allocate(), state, scratches)
 
     def _patch_embedding(self, tensors: Mapping[str, Array], inputs: Inputs) -> tuple[Array, Array]:
         """A matrix and a bias that take pixels as they come, with the preprocessing folded in."""
@@ -166,7 +151,7 @@ class Dinov2:
 
     def _block_layers(self, tensors: Mapping[str, Array]) -> Iterator[tuple[Array, Array]]:
         """Each block's four matrices and biases, with the norms' gains and the layer scales folded in."""
-        width, heads, head_width, blocks, _ = self._shape
+        _, width, heads, head_width, blocks, _ = self._shape
 
         def widened(rows: Array) -> Array:  # each head to whole vectors
             by_head = rows.reshape(heads, width // heads, -1)

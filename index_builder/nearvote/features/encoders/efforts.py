@@ -19,17 +19,15 @@ class Method:
 
     zoom: float = 1.0  # of the side that the model was published for
     int8: bool = False
-    kept: tuple[float, ...] = ()  # the share of the patches left in each of the blocks that lead up to the last
     patches: float = 0.0  # the length of the mean patch token, beside a class token of length 1
     colour: float = 0.0  # the length of the colour histogram
 
 
-# Chosen on validation photos of groceries, rubbish and monkeys. Merging tokens before the last third of the network
-# loses more than a smaller input does, for the same time.
-_LATE_MERGING = (5 / 8, 1 / 2, 3 / 8, 1 / 4)
+# Chosen on validation photos of groceries, rubbish and monkeys. A smaller input is the best way to fewer tokens:
+# merging or dropping them within DINOv2 loses more accuracy for the same time.
 _DINOV2 = {
-    "fast": Method(zoom=9 / 16, int8=True, kept=_LATE_MERGING, patches=0.5, colour=0.5),
-    "balanced": Method(zoom=15 / 16, int8=True, kept=_LATE_MERGING, patches=0.5, colour=0.5),
+    "fast": Method(zoom=9 / 16, int8=True, patches=0.5, colour=0.5),
+    "balanced": Method(zoom=15 / 16, int8=True, patches=0.5, colour=0.5),
     "best": Method(int8=True, patches=0.5, colour=0.5),
     "plain": Method(),
 }

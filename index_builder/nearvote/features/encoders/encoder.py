@@ -72,9 +72,9 @@ class Encoder:
     @classmethod
     def restore(cls, settings: Mapping[str, Any], index_folder: Path | None) -> Self:
         """The reverse of `settings`."""
-        method, inputs = settings.get("method", {}), settings.get("inputs")
+        inputs = settings.get("inputs")
         parsed: dict[str, Any] = {
-            "method": Method(**{**method, "kept": tuple(method.get("kept", ()))}),
+            "method": Method(**settings.get("method", {})),
             "inputs": inputs and Inputs.of(*inputs),
             "index_folder": index_folder and index_folder.absolute(),
         }

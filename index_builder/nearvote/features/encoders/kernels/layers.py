@@ -35,64 +35,64 @@ _LEAST_EXPONENT = -60.0  # far enough from float32's least that no product is su
 
 
 @inlined
-def floats(memory: Array, at: int) -> Any:
+def _floats(memory: Array, at: int) -> Any:
     return simd.load(memory, at, np.float32, LANES)
 
 
 @inlined
-def every(value: float) -> Any:
+def _every(value: float) -> Any:
     return simd.splat(value, np.float32, LANES)
 
 
 @inlined
 def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
-    value = every(coefficients[0])
+    value = _every(coefficients[0])
     for place in range(1, len(coefficients)):
-        value = simd.multiply_add(value, x, every(coefficients[place]))
+        value = simd.multiply_add(value, x, _every(coefficients[place]))
     return value
 
 
 @inlined
 def _gelu(x: Any) -> Any:
-    x = simd.greater(x, every(-_GELU_END))
-    held = simd.lesser(x, every(_GELU_END))
-    slope = _polynomial(_NORMAL_CDF, simd.multiply_add(held * held, every(2 / _GELU_END**2), every(-1.0)))
-    return x * simd.multiply_add(held, slope, every(0.5))
+    x = simd.greater(x, _every(-_GELU_END))
+    held = simd.lesser(x, _every(_GELU_END))
+    slope = _polynomial(_NORMAL_CDF, simd.multiply_add(held * held, _every(2 / _GELU_END**2), _every(-1.0)))
+    return x * simd.multiply_add(held, slope, _every(0.5))
 
 
 @inlined
 def _power_of_two(x: Any) -> Any:
-    x = simd.greater(x, every(_LEAST_EXPONENT))
+    x = simd.greater(x, _every(_LEAST_EXPONENT))
     exponent = simd.nearest_whole(x)
-    bits = simd.convert(simd.multiply_add(exponent, every(2.0**23), every(127 * 2.0**23)), np.int32)
+    bits = simd.convert(simd.multiply_add(exponent, _every(2.0**23), _every(127 * 2.0**23)), np.int32)
     return _polynomial(_POWER_OF_TWO, x - exponent) * simd.reinterpret(bits, np.float32)
 
 
 @inlined
 def _moments(memory: Array, row: int, width: int, epsilon: float) -> tuple[Any, Any]:
     """What layer normalisation subtracts from a row, and what it then multiplies it by."""
-    sums = squares = every(0.0)
+    sums = squares = _every(0.0)
     for at in range(row, row + 4 * width, LINE):
-        sums += floats(memory, at)
-    mean = every(simd.total(sums) / width)
+        sums += _floats(memory, at)
+    mean = _every(simd.total(sums) / width)
     for at in range(row, row + 4 * width, LINE):
-        gap = floats(memory, at) - mean
+        gap = _floats(memory, at) - mean
         squares = simd.multiply_add(gap, gap, squares)
-    return mean, every(1 / math.sqrt(simd.total(squares) / width + epsilon))
+    return mean, _every(1 / math.sqrt(simd.total(squares) / width + epsilon))
 
 
 @subroutine
 def _activate(memory: Array, row: int, first: int, epsilon: float, weights: Array, layer: Linear, out: int) -> Any:
     """Write a row as the layer's weights take it. Return its least and greatest values."""
     simd.never_inline()
-    mean, scale = _moments(memory, row, layer.inputs, epsilon) if first == NORMALIZE else (every(0.0), every(1.0))
-    low = high = every(0.0)
+    mean, scale = _moments(memory, row, layer.inputs, epsilon) if first == NORMALIZE else (_every(0.0), _every(1.0))
+    low = high = _every(0.0)
     for at in range(0, 4 * layer.inputs, LINE):
-        value = floats(memory, row + at)
-        value = (_gelu(value) if first == GELU else (value - mean) * scale) * floats(weights, layer.gains + at)
+        value = _floats(memory, row + at)
+        value = (_gelu(value) if first == GELU else (value - mean) * scale) * _floats(weights, layer.gains + at)
         simd.store(memory, out + at, value)
         low, high = simd.lesser(value, low), simd.greater(value, high)
-    return -simd.greatest(every(0.0) - low), simd.greatest(high)
+    return -simd.greatest(_every(0.0) - low), simd.greatest(high)
 
 
 @inlined
@@ -101,9 +101,9 @@ def _quantize(memory: Array, row: int, width: int, low: float, high: float, out:
     step = max(np.float64(high) - low, 1e-20) / 255
     simd.store(memory, grid, np.float32(step))
     simd.store(memory, grid + 4, np.float32(low + 128 * step))
-    inverse, shift = every(1 / step), every(BYTE_OFFSET - 128.0)
+    inverse, shift = _every(1 / step), _every(BYTE_OFFSET - 128.0)
     for column in range(0, width, LANES):
-        level = simd.nearest_whole((floats(memory, row + 4 * column) - every(low)) * inverse) + shift
+        level = simd.nearest_whole((_floats(memory, row + 4 * column) - _every(low)) * inverse) + shift
         simd.store(memory, out + column, simd.convert(simd.convert(level, np.int32), np.uint8))
 
 
@@ -141,74 +141,67 @@ def linear(
             multiply_tile(memory, left, height, weights, panel, columns, steps, tile, layer.int8 != 0)
             for at in range(0, 4 * columns, LINE):
                 terms, size = layer.terms + 4 * column + at, 4 * layer.outputs
-                scale, total = floats(weights, terms), floats(weights, terms + size)
-                bias, correction = floats(weights, terms + 2 * size), floats(weights, terms + 3 * size)
+                scale, total = _floats(weights, terms), _floats(weights, terms + size)
+                bias, correction = _floats(weights, terms + 2 * size), _floats(weights, terms + 3 * size)
                 for row in range(height):
-                    value = floats(memory, tile.start + row * tile.stride + at)
+                    value = _floats(memory, tile.start + row * tile.stride + at)
                     if layer.int8:
                         grid = scratch.grids + 8 * (top + row)
                         exact = simd.reinterpret(value, np.int32) - simd.reinterpret(correction, np.int32)
-                        step = every(simd.load_one(memory, grid, np.float32)) * scale
-                        base = simd.multiply_add(every(simd.load_one(memory, grid + 4, np.float32)), total, bias)
+                        step = _every(simd.load_one(memory, grid, np.float32)) * scale
+                        base = simd.multiply_add(_every(simd.load_one(memory, grid + 4, np.float32)), total, bias)
                         value = simd.multiply_add(simd.convert(exact, np.float32), step, base)
                     else:
                         value += bias
                     out = target.start + (top + row) * target.stride + 4 * column + at
-                    simd.store(memory, out, value + floats(memory, out) if add else value)
+                    simd.store(memory, out, value + _floats(memory, out) if add else value)
 
 
 @subroutine
 def attend(
-    memory: Array,
-    queries: Place,
-    rows: int,
-    keys: Place,
-    values: Place,
-    sizes: int,
-    count: int,
-    width: int,
-    scores: int,
+    memory: Array, queries: Place, rows: int, keys: Place, values: Place, count: int, width: int, at: int
 ) -> None:
-    """Replace one head's queries, which are `width` wide, with what they find in `count` tokens."""
-    simd.never_inline()
-    for top in range(0, rows, ROWS):
-        left, height = Place(queries.start + top * queries.stride, queries.stride), min(ROWS, rows - top)
-        weights = weigh(memory, left, height, keys, sizes, count, width, scores)
-        found = Place(scores + ROWS * weights.stride, 4 * width)
-        for at in range(0, 4 * width, 4 * COLUMNS):
-            some, out = Place(values.start + at, values.stride), Place(found.start + at, found.stride)
-            multiply_tile(memory, weights, height, memory, some, width - at // 4, count, out, NO)
-        for row in range(height):
-            for at in range(0, 4 * width, LINE):
-                value = floats(memory, found.start + row * found.stride + at)
-                simd.store(memory, left.start + row * left.stride + at, value)
+    """Replace one head's queries, which are `width` wide, with what they find in `count` tokens.
 
-
-@subroutine
-def weigh(memory: Array, queries: Place, rows: int, keys: Place, sizes: int, count: int, width: int, out: int) -> Place:
-    """The attention that up to ROWS queries pay to each token: `size * 2^(query @ key)`, scaled to a sum of 1.
-
-    `keys` is transposed, and `sizes` says how many patches each token stands for.
+    The queries are scaled for powers of two, and `keys` is transposed. `at` is room for scores, values and sums.
     """
     simd.never_inline()
-    stride = (count + LANES - 1) // LANES * LINE
-    for at in range(0, stride, 4 * COLUMNS):
-        some, columns = Place(keys.start + at, keys.stride), (stride - at) // 4
-        multiply_tile(memory, queries, rows, memory, some, columns, width, Place(out + at, stride), NO)
-    for row in range(out, out + rows * stride, stride):
-        last = row + stride - LINE
-        for at in range(row + 4 * count, row + stride, 4):
-            simd.store(memory, at, np.float32(-np.inf))
-        top, sums = floats(memory, last), every(0.0)
-        for at in range(row, last, LINE):
-            top = simd.greater(floats(memory, at), top)
-        top = every(simd.greatest(top))
-        for at in range(0, stride, LINE):
-            size = simd.load_first(memory, sizes + at, np.float32, LANES, count - at // 4)
-            weight = _power_of_two(floats(memory, row + at) - top) * size
-            simd.store(memory, row + at, weight)
-            sums += weight
-        scale = every(1 / simd.total(sums))
-        for at in range(row, row + stride, LINE):
-            simd.store(memory, at, floats(memory, at) * scale)
-    return Place(out, stride)
+    scores = Place(at, (count + LANES - 1) // LANES * LINE)
+    found = Place(at + ROWS * scores.stride, 4 * width)
+    for top in range(0, rows, ROWS):
+        left, height = Place(queries.start + top * queries.stride, queries.stride), min(ROWS, rows - top)
+        _multiply(memory, left, height, keys, width, scores)
+        for row in range(height):
+            start = scores.start + row * scores.stride
+            simd.store(memory, found.start + ROWS * found.stride + 4 * row, _exponentiate(memory, start, count))
+        _multiply(memory, scores, height, values, count, found)
+        for row in range(height):
+            scale = _every(1 / simd.load_one(memory, found.start + ROWS * found.stride + 4 * row, np.float32))
+            for column in range(0, found.stride, LINE):
+                value = _floats(memory, found.start + row * found.stride + column)
+                simd.store(memory, left.start + row * left.stride + column, value * scale)
+
+
+@inlined
+def _multiply(memory: Array, left: Place, rows: int, right: Place, steps: int, out: Place) -> None:
+    """Fill whole rows of `out` with a product of floats."""
+    for at in range(0, out.stride, 4 * COLUMNS):
+        some, their_sums = Place(right.start + at, right.stride), Place(out.start + at, out.stride)
+        multiply_tile(memory, left, rows, memory, some, (out.stride - at) // 4, steps, their_sums, NO)
+
+
+@inlined
+def _exponentiate(memory: Array, scores: int, count: int) -> Any:
+    """Replace each score with `2^(score - greatest)`, and return their sum. The rest of the last vector is lost."""
+    end = scores + (count + LANES - 1) // LANES * LINE
+    for at in range(scores + 4 * count, end, 4):
+        simd.store(memory, at, np.float32(-np.inf))
+    top, sums = _floats(memory, scores), _every(0.0)
+    for at in range(scores + LINE, end, LINE):
+        top = simd.greater(_floats(memory, at), top)
+    top = _every(simd.greatest(top))
+    for at in range(scores, end, LINE):
+        weight = _power_of_two(_floats(memory, at) - top)
+        simd.store(memory, at, weight)
+        sums += weight
+    return simd.total(sums)

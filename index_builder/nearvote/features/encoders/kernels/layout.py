@@ -16,6 +16,7 @@ _CACHE_LINE = 64
 class Shape(NamedTuple):
     """A network's dimensions."""
 
+    tokens: int
     width: int
     heads: int
     head_width: int
@@ -34,14 +35,20 @@ class Linear(NamedTuple):
     terms: int  # four rows, with for each output: its scale, the sum of its weights, its bias, and an int32 correction
 
 
+class Projections(NamedTuple):
+    """Where a stage leaves the tokens' queries, keys and values."""
+
+    rows: int  # all three, for each token
+    keys: int  # once more, transposed
+    key_stride: int
+
+
 class State(NamedTuple):
-    """Where a stage leaves its tokens in the memory."""
+    """Where a picture lies in the memory. A stage reads the projections of the one before, while it writes its own."""
 
     tokens: int
-    sizes: int  # how many patches each stands for
-    projections: int  # rows of a query, a key and a value; before the first stage, the patches' pixels
-    keys: int  # transposed
-    key_stride: int
+    even: Projections
+    odd: Projections  # before stage 0, its rows hold the patches' pixels
 
 
 class Scratch(NamedTuple):
@@ -52,7 +59,6 @@ class Scratch(NamedTuple):
     grids: int  # for each of them, the step and the middle of its quantisation
     tile: int
     scores: int
-    queries: int
     hidden: int
 
 
@@ -77,20 +83,20 @@ class Arena:
         panels = self.take(round_up(outputs, COLUMNS) * inputs // (4 if int8 else 1))
         return Linear(inputs, outputs, int(int8), panels, self.take(inputs), self.take(4 * outputs))
 
-    def state(self, shape: Shape, tokens: int, patch_values: int) -> State:
-        """Room for a stage's results."""
+    def state(self, shape: Shape, patch_values: int) -> State:
+        """Room for one picture."""
         inner = shape.heads * shape.head_width
-        padded = round_up(tokens, LANES) | LANES  # an odd number of cache lines, so that rows fall in different sets
-        sizes = (tokens * shape.width, padded, tokens * max(3 * inner, patch_values), inner * padded)
-        return State(*map(self.take, sizes), 4 * padded)  # type: ignore[call-arg]
+        padded = (
+            round_up(shape.tokens, LANES) | LANES
+        )  # an odd number of cache lines, so that rows fall in different sets
+        rows = shape.tokens * max(3 * inner, patch_values)
+        even, odd = (Projections(self.take(rows), self.take(inner * padded), 4 * padded) for _ in range(2))
+        return State(self.take(shape.tokens * shape.width), even, odd)
 
-    def scratch(self, shape: Shape, tokens: int, widest: int) -> Scratch:
+    def scratch(self, shape: Shape, widest: int) -> Scratch:
         """Room for one thread, where no layer takes more than `widest` inputs."""
-        rows, scores = min(tokens, BLOCK), ROWS * (round_up(tokens, LANES) + shape.head_width)
-        queries = rows * shape.heads * shape.head_width
-        return Scratch(
-            *map(self.take, (widest, rows * widest, 2 * rows, ROWS * COLUMNS, scores, queries, rows * widest))
-        )
+        rows, scores = min(shape.tokens, BLOCK), ROWS * (round_up(shape.tokens, LANES) + shape.head_width + 1)
+        return Scratch(*map(self.take, (widest, rows * widest, 2 * rows, ROWS * COLUMNS, scores, rows * widest)))
 
 
 def round_up(count: int, multiple: int) -> int:

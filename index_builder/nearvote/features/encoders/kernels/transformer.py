@@ -9,13 +9,10 @@ import numpy as np
 
 from nearvote.contract import Array
 from nearvote.features.encoders.kernels.layers import GELU, NO, NORMALIZE, PLAIN, YES, attend, linear
-from nearvote.features.encoders.kernels.layout import BLOCK, Linear, Scratch, Shape, State
-from nearvote.features.encoders.kernels.merging import choose_groups, merge
+from nearvote.features.encoders.kernels.layout import BLOCK, Linear, Projections, Scratch, Shape, State
 from nearvote.features.encoders.kernels.products import ROWS, Place
 from nearvote.runtime import simd
 from nearvote.runtime.jit import inlined, kernel, subroutine
-
-_TRANSPOSED = 16  # rows at a time
 
 
 @kernel
@@ -24,31 +21,24 @@ def run_stages(
     weights: Array,
     layers: Array,
     shape: Shape,
-    states: tuple[State, State],
-    counts: Array,
+    state: State,
     stages: tuple[int, int],
     share: tuple[int, int],
     scratch: Scratch,
 ) -> None:
-    """Run a range of stages, for the share (i, n) of their tokens. Stage s leaves `counts[s]` in `states[s % 2]`.
+    """Run a range of stages, for the share (i, n) of their tokens.
 
     Each row of `layers` is a `Linear`: the patch embedding, and then four for each block.
     """
-    groups, notes = np.empty(counts[0], np.int64), np.empty(counts[0], np.float32)
     for stage in range(stages[0], stages[1]):
-        old, new = states[(stage + 1) % 2], states[stage % 2]
-        count, kept = counts[max(0, stage - 1)], counts[stage]
-        for token in range(count):
-            groups[token] = token
-        if 1 < kept < count:  # every thread works this out for itself, which is quicker than waiting for one
-            choose_groups(memory, shape, old, count, kept, scratch, groups, notes)
-        tiles = (kept + ROWS - 1) // ROWS
-        passes = (kept + BLOCK * share[1] - 1) // (BLOCK * share[1])
+        count = shape.tokens if stage < shape.blocks else 1  # of the last block, only the class token is read
+        tiles = (count + ROWS - 1) // ROWS
+        passes = (count + BLOCK * share[1] - 1) // (BLOCK * share[1])
         for part in range(share[0] * passes, (share[0] + 1) * passes):
             top = tiles * part // (passes * share[1]) * ROWS
-            rows = min(tiles * (part + 1) // (passes * share[1]) * ROWS, kept) - top
+            rows = min(tiles * (part + 1) // (passes * share[1]) * ROWS, count) - top
             if rows > 0:
-                _advance(memory, weights, layers, shape, stage, old, groups[:count], new, top, rows, scratch)
+                _advance(memory, weights, layers, shape, state, stage, top, rows, scratch)
 
 
 @inlined
@@ -62,45 +52,43 @@ def _advance(
     weights: Array,
     layers: Array,
     shape: Shape,
+    state: State,
     stage: int,
-    old: State,
-    groups: Array,
-    new: State,
     top: int,
     rows: int,
     scratch: Scratch,
 ) -> None:
-    """One stage, for `rows` of the new tokens from `top` on."""
+    """One stage, for `rows` tokens from `top` on."""
+    old, new = (state.even, state.odd) if stage % 2 else (state.odd, state.even)
     inner, epsilon = shape.heads * shape.head_width, shape.epsilon
-    tokens = Place(new.tokens + 4 * shape.width * top, 4 * shape.width)
+    tokens = Place(state.tokens + 4 * shape.width * top, 4 * shape.width)
     if stage == 0:  # the tokens already hold their positions' embeddings
         embedding = _layer(layers, 0)
-        patches = Place(old.projections + 4 * embedding.inputs * top, 4 * embedding.inputs)
+        patches = Place(old.rows + 4 * embedding.inputs * top, 4 * embedding.inputs)
         linear(memory, patches, rows, PLAIN, epsilon, weights, embedding, tokens, YES, scratch)
     else:
-        # Merged tokens ask their questions together, but still find the keys and values of all.
-        queries, sizes = Place(scratch.queries, 4 * inner), new.sizes + 4 * top
-        merge(memory, Place(old.tokens, tokens.stride), old.sizes, groups, top, rows, shape.width, tokens, sizes)
-        merge(memory, Place(old.projections, 12 * inner), old.sizes, groups, top, rows, inner, queries, sizes)
+        queries = Place(old.rows + 12 * inner * top, 12 * inner)
         for at in range(0, inner, shape.head_width):
             own = Place(queries.start + 4 * at, queries.stride)
             keys = Place(old.keys + at * old.key_stride, old.key_stride)
-            values = Place(old.projections + 4 * (2 * inner + at), 12 * inner)
-            attend(memory, own, rows, keys, values, old.sizes, len(groups), shape.head_width, scratch.scores)
+            values = Place(old.rows + 4 * (2 * inner + at), queries.stride)
+            attend(memory, own, rows, keys, values, shape.tokens, shape.head_width, scratch.scores)
         expansion = _layer(layers, 4 * stage - 1)
         hidden = Place(scratch.hidden, 4 * expansion.outputs)
         linear(memory, queries, rows, PLAIN, epsilon, weights, _layer(layers, 4 * stage - 2), tokens, YES, scratch)
         linear(memory, tokens, rows, NORMALIZE, epsilon, weights, expansion, hidden, NO, scratch)
         linear(memory, hidden, rows, GELU, epsilon, weights, _layer(layers, 4 * stage), tokens, YES, scratch)
     if stage < shape.blocks:
-        projections = Place(new.projections + 12 * inner * top, 12 * inner)
-        linear(
-            memory, tokens, rows, NORMALIZE, epsilon, weights, _layer(layers, 4 * stage + 1), projections, NO, scratch
-        )
-        for first in range(0, rows, _TRANSPOSED):
-            for column in range(inner):
-                for row in range(first, min(first + _TRANSPOSED, rows)):
-                    key = simd.load_one(
-                        memory, projections.start + row * projections.stride + 4 * (inner + column), np.float32
-                    )
-                    simd.store(memory, new.keys + column * new.key_stride + 4 * (top + row), key)
+        projected = Place(new.rows + 12 * inner * top, 12 * inner)
+        linear(memory, tokens, rows, NORMALIZE, epsilon, weights, _layer(layers, 4 * stage + 1), projected, NO, scratch)
+        _transpose_keys(memory, new, inner, top, rows)
+
+
+@inlined
+def _transpose_keys(memory: Array, projections: Projections, inner: int, top: int, rows: int) -> None:
+    for token in range(top, top + rows):
+        key, column = projections.rows + 4 * inner * (3 * token + 1), projections.keys + 4 * token
+        for place in range(inner):
+            simd.store(
+                memory, column + place * projections.key_stride, simd.load_one(memory, key + 4 * place, np.float32)
+            )
