@@ -13,6 +13,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("nearvote")
+os.environ["NEARVOTE_CACHE_EMBEDDINGS"] = "0"  # commands would fill the user's own cache folder
 
 
 @pytest.fixture(scope="session")

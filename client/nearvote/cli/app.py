@@ -3,7 +3,8 @@
 import io
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -33,6 +34,15 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "set": set_defaults,
     "info": info,
 }
+_OFFLINE = {"build", "classify", "evaluate", "tune", "audit", "add"}  # a server keeps nothing of its callers' pictures
+
+
+@contextmanager
+def _caching() -> Iterator[None]:
+    from nearvote.features import caching_embeddings
+
+    with shown(), caching_embeddings():
+        yield
 
 
 def create_app() -> typer.Typer:
@@ -42,7 +52,7 @@ def create_app() -> typer.Typer:
     )
     app.callback()(_nearvote)
     for name, command in COMMANDS.items():
-        app.command(name)(flattened(command, around=shown))
+        app.command(name)(flattened(command, around=_caching if name in _OFFLINE else shown))
     return app
 
 

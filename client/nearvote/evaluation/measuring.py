@@ -1,10 +1,12 @@
 """`evaluate`: score and time each target at each recall."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,6 +32,7 @@ from nearvote.evaluation.results import Evaluation, Run, Setting
 from nearvote.evaluation.scores import accuracy_interval, recall_by_distance
 from nearvote.evaluation.sources import Source
 from nearvote.evaluation.targets import Target
+from nearvote.features import caching_embeddings
 from nearvote.runtime import reporting, step
 
 if TYPE_CHECKING:
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
 
 SWEEP = (0.9, 0.95, 0.99, 1.0)
 MAX_CONCURRENCY = 1_000
+_ENCODER_SAMPLE = 128
 
 
 def evaluate(
@@ -154,7 +158,7 @@ class _Subject:
     def run(self, recall: float, exact: "_Subject", concurrency: int | None, precision: float) -> Run:
         done, truth = self._pass(recall), exact._pass(1.0).answers
         answers, count, call = done.answers, len(self.queries), self._call(recall)
-        with step(f"Timing {self._title(recall)}"), _unreported():
+        with step(f"Timing {self._title(recall)}"), _timed():
             latency = timing.latency(call, self.queries.images)
             load = timing.under_load(call, self.queries.images, concurrency) if concurrency else None
         correct = int((answers.labels == self.queries.labels).sum())
@@ -195,7 +199,7 @@ class _Subject:
             settings = index.resolve(recall=recall, **self.overrides)
             call = lambda vectors: index.vote(index.search_vectors(vectors, settings), settings)  # noqa: E731
         parts, seconds, start = [], 0.0, 0
-        with step(f"Classifying with {self._title(recall)}", len(inputs)) as advance, _unreported():
+        with step(f"Classifying with {self._title(recall)}", len(inputs)) as advance, _timed():
             for votes, took in timing.in_batches(call, inputs):
                 parts.append(self._answers(votes, slice(start, start + len(votes.labels))))
                 start, seconds = start + len(votes.labels), seconds + took
@@ -205,8 +209,14 @@ class _Subject:
         return self._passes[recall]
 
     def _take_features(self, index: "Index") -> tuple[Array, float]:
+        if self.info.effort:  # an encoder's time is the same for every image, so the rest may come from the cache
+            vectors, sample = index.prepare(self.queries.images), self.queries.images[:_ENCODER_SAMPLE]
+            with _timed():
+                start = perf_counter()
+                index.prepare(sample)
+                return vectors, (perf_counter() - start) * len(vectors) / len(sample)
         parts, seconds = [], 0.0
-        with step(f"Taking features for {self.target.name}", len(self.queries)) as advance, _unreported():
+        with step(f"Taking features for {self.target.name}", len(self.queries)) as advance, _timed():
             for vectors, took in timing.in_batches(index.prepare, self.queries.images):
                 parts.append(vectors)
                 seconds += took
@@ -221,5 +231,8 @@ class _Subject:
         return without_own(self.target.classifier, votes.neighbors, self.queries[rows], self.info, self.settings)
 
 
-# A progress bar for each timed call would be timed with it.
-_unreported = partial(reporting, None)
+@contextmanager
+def _timed() -> Iterator[None]:
+    """Calls as a server makes them. A progress bar would be timed with them, and a cached embedding would not be."""
+    with reporting(None), caching_embeddings(False):
+        yield

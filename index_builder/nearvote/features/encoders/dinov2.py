@@ -56,7 +56,7 @@ class _Workspace(NamedTuple):
 
 
 class Dinov2:
-    """Maps an image to its class token and, if the method wants it, the mean of the patch tokens that enter the last block."""
+    """Maps an image to its class token and, if wanted, the mean of the patch tokens that enter the last block."""
 
     pass_size = 1
     side_by_side = True
