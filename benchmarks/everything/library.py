@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from sklearn import neighbors
 
-from benchmarks import features
+from benchmarks import features, photos
 from benchmarks.everything.bench import INPUTS, KINDS, SHAPES, SIZES, Bench, Job, Race
 from benchmarks.everything.rivals import CHANGED, SINGLES, Step, plots, thumbnails
 from benchmarks.rates import distances_to, recall_of
@@ -16,7 +16,7 @@ from benchmarks.tuning import fit_predict
 from nearvote.contract import Classifier
 from nearvote.estimator import KNeighborsClassifier
 from nearvote.evaluation import evaluate, reports
-from nearvote.features import create_extractor
+from nearvote.features import DEFAULT_ENCODER, create_extractor
 from nearvote.index import Index, audit, tune
 from nearvote.runtime import cpu_budget
 
@@ -111,10 +111,11 @@ def gradients(bench: Bench) -> Race:
 
 
 def encoder(bench: Bench) -> Race:
-    images, extractor = bench.train.images[:8], create_extractor(features.ENCODER)
+    images, extractor = bench.train.images[:8], create_extractor(DEFAULT_ENCODER)
     extractor(images[:1], cpu_budget())
-    name, loop = features.plain_loop(images[:1])
-    return Race(partial(extractor, images, cpu_budget()), [Step(name, partial(loop, len(images), images))])
+    loop = photos.plain_loop()
+    loop(1, images[:1])
+    return Race(partial(extractor, images, cpu_budget()), [Step("transformers", partial(loop, 4, images))])
 
 
 def tuned(bench: Bench) -> object:
