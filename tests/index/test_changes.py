@@ -1,4 +1,3 @@
-import copy
 import itertools
 import math
 import pickle
@@ -78,7 +77,7 @@ def test_any_adds_and_removes_equal_brute_force(tmp_path_factory, kind, metric, 
         np.testing.assert_array_equal(index.ids, ids)
         np.testing.assert_array_equal(index.vectors_of(ids[::-1]), rows[ids[::-1]])
         classes, sizes = np.unique(labels[ids], return_counts=True)
-        info = copy.copy(index).info()  # of a copy, since `info` folds in the changes that should pile up here
+        info = index.info()
         assert (info.classes, info.class_sizes) == (tuple(classes), tuple(sizes))
 
 
@@ -190,7 +189,6 @@ def test_repeats_are_recognised_on_the_unit_scale(dtype):
         (lambda index: index.remove(""), NotFoundError, "''"),
         (lambda index: index.remove([1.0]), InvalidInputError, "1.0"),
         (lambda index: index.remove(index.ids > 5), InvalidInputError, "mask"),
-        (lambda index: index.remove(index.ids), InvalidInputError, "all 30"),
         (lambda index: index.set(k=31), InvalidInputError, "31.* 30"),
         (lambda index: index.set(k=3, weights="softmax"), InvalidInputError, "cosine"),
         (lambda index: index.set(metric="l1"), InvalidInputError, "no option 'metric'"),

@@ -51,7 +51,7 @@ def test_the_stored_tables_still_find_the_true_neighbours(name):
     assert (index.search(queries(200), 10, recall=0.9).distances <= distances[:, -1:] + 1e-9).mean() > 0.87
 
 
-@pytest.mark.parametrize("name", sorted(set(ANSWERS) - {"sharded"}))
+@pytest.mark.parametrize("name", ANSWERS)
 def test_a_stored_index_can_be_changed(name, tmp_path):
     folder = shutil.copytree(STORED / name, tmp_path / name)
     with Index.edit(folder) as index:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nearvote.contract import InvalidInputError, LimitError, NotFoundError
-from nearvote.index import Index, contents
+from nearvote.index import Index, building
 from tests import oracle
 
 POINTS = [[1.0, 1.1], [1.0, 1.0], [0.9, 1.0], [0.0, 0.0], [0.0, 0.1], [0.1, 0.0]]
@@ -111,23 +111,22 @@ def test_nprobe_and_recall_exclude_each_other():
         index.search(IMAGES, nprobe=1, recall=0.9)
 
 
-def test_an_index_smaller_than_the_default_k_says_so(caplog):
+def test_an_index_smaller_than_its_default_k_uses_all_that_it_has():
     index = Index.build(IMAGES[:3], DIGITS[:3])
-    assert "k is 5" in caplog.text
     index.warm()
     assert index.classify(IMAGES[1], k=1).labels == [1]
     with pytest.raises(InvalidInputError, match=r"k is 5.* 3 references"):
-        index.classify(IMAGES[1])
+        index.classify(IMAGES[1], k=5)
+    assert index.classify(IMAGES[1]).neighbors.ids.shape == (1, 3)
 
 
-@pytest.mark.parametrize("images", [[], np.empty((0, 28, 28)), 3.0])
-def test_an_empty_data_set_is_an_error(images):
-    with pytest.raises(InvalidInputError, match=r"at least 1 reference.* 0"):
-        Index.build(images, [])
+def test_one_number_is_no_batch():
+    with pytest.raises(InvalidInputError, match="one number"):
+        Index.build(3.0, [])
 
 
 def test_the_shard_limit_holds_for_build_and_add(monkeypatch):
-    monkeypatch.setattr(contents, "MAX_SHARD_SIZE", 50)
+    monkeypatch.setattr(building, "MAX_SHARD_SIZE", 50)
     with pytest.raises(LimitError, match="50 references at most, not 60"):
         Index.build(IMAGES, DIGITS)
     with pytest.raises(LimitError, match="not 51"):

@@ -32,7 +32,7 @@ def test_search_stays_exact_in_the_learned_space_through_changes(kind, tmp_path)
     for start in range(150, 300, 10):
         index.add(points[start : start + 10], labels[start : start + 10])
         index.remove(index.ids[:2])
-        metrics.append(metric := index._contents.learned.metric)
+        metrics.append(metric := index._store.snapshot.geometry.learned)
         rows, distances = oracle.nearest(metric(points[index.ids]), metric(queries), 4, "cosine")
         found = index.search(queries, 4)
         np.testing.assert_array_equal(found.ids, index.ids[rows])

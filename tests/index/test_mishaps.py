@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nearvote.index import MANIFEST, Index
-from nearvote.index.storage.manifest import files_of, read_manifest
+from nearvote.store.manifest import OpenManifest, files_of
 from tests.index import mishaps
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
@@ -43,7 +43,8 @@ def test_a_killed_writer_leaves_the_old_index_or_the_new(wreckage, writer):
         np.testing.assert_array_equal(found.ids[:, 0], ids[::29])
         np.testing.assert_array_equal(found.labels[:, 0], mishaps.LABELS[ids[::29]])
 
-        needed = {file["name"] for file in files_of(read_manifest(folder))} | {MANIFEST}
+        manifest = OpenManifest(folder).content
+        needed = {file["name"] for file in files_of(manifest)} | {MANIFEST, manifest["log"]}
         littered += bool(names_in(folder) - needed)
         with Index.edit(folder) as index:  # would wait for ever if the lock had outlived its process
             index.set(k=3)

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from nearvote.contract import ConflictError, InvalidInputError, UnsupportedError
+from nearvote.contract import ConflictError, InvalidInputError
 from nearvote.features import pipeline
 from nearvote.images import collection
 from nearvote.index import MANIFEST, Index, build_stored
@@ -109,14 +109,14 @@ def test_a_failed_build_names_the_row_and_keeps_the_old_index(tmp_path, shape):
     assert set(tmp_path.iterdir()) == files
 
 
-def test_a_sharded_index_takes_new_defaults_but_no_new_references(tmp_path):
+def test_a_sharded_index_takes_changes_and_its_shards_stay_as_they_are(tmp_path):
     Index.build(IMAGES, LABELS, shards=4).save(tmp_path)
     written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*.npy")}
     with Index.edit(tmp_path) as index:
         index.set(k=9, recall=0.9, reject=0.2)
-        for change in (lambda: index.add(IMAGES[0], 0), lambda: index.remove(0)):
-            with pytest.raises(UnsupportedError, match="sharded"):
-                change()
+        index.remove(0)
+        index.add(IMAGES[0], 0)
+    assert Index.open(tmp_path).search(IMAGES[0], 1).ids.tolist() == [[101]]
     info = Index.open(tmp_path).info()
     assert info == index.info()
     assert (info.k, info.recall, info.shards) == (9, 0.9, 4)

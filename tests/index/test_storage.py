@@ -20,9 +20,8 @@ from nearvote.contract import (
     UnsupportedError,
 )
 from nearvote.index import MANIFEST, Index, stored_version
-from nearvote.index.storage import layout
-from nearvote.index.storage.files import read_array, write_array
-from nearvote.index.storage.folder import check_destination, writing
+from nearvote.store import check_destination, layout, writing
+from nearvote.store.files import open_array, write_array
 
 IMAGES = np.random.default_rng(0).integers(256, size=(80, 8, 8), dtype=np.uint8)
 LABELS = np.array(["猫", "dog"] * 40)
@@ -69,13 +68,13 @@ def test_other_tools_read_the_files(tmp_path):
     assert faiss.read_index(str(*tmp_path.glob("*.faiss"))).ntotal == 80
     arrays = [np.load(path, allow_pickle=False).tolist() for path in tmp_path.glob("*.npy")]
     assert ["dog", "猫"] in arrays
-    assert json.loads((tmp_path / MANIFEST).read_text())["format"] == 1
+    assert json.loads((tmp_path / MANIFEST).read_text())["format"] == 2
 
 
 @pytest.mark.parametrize("mapped", [False, True])
 @pytest.mark.parametrize("array", [IMAGES, IMAGES.T / 3, np.empty((0, 4)), np.array(2.5), LABELS, np.arange(300_000)])
 def test_arrays_come_back_aligned_and_read_only(tmp_path, array, mapped):
-    read = read_array(tmp_path, write_array(tmp_path, "part", "name", array), mapped)
+    read = open_array(tmp_path, write_array(tmp_path, "part", "name", array), mapped)()
     np.testing.assert_array_equal(read, array, strict=True)
     assert read.size == 0 or read.ctypes.data % 64 == 0
     assert not read.flags.writeable
@@ -130,9 +129,9 @@ def test_a_reader_whose_files_are_cleared_reads_the_new_version(folder, monkeypa
     def read_after_a_write(*arguments):
         monkeypatch.undo()
         Index.build(IMAGES, LABELS).save(folder, force=True)
-        return read_array(*arguments)
+        return open_array(*arguments)
 
-    monkeypatch.setattr(layout, "read_array", read_after_a_write)
+    monkeypatch.setattr(layout, "open_array", read_after_a_write)
     assert len(Index.open(folder)) == 80
 
 
@@ -142,15 +141,13 @@ def test_a_mapped_index_outlives_its_replacement(folder):
     np.testing.assert_array_equal(mapped.search(IMAGES[:60], 1).ids[:, 0], range(60))
 
 
-def test_set_rewrites_the_manifest_alone(folder):
+@pytest.mark.parametrize("change", [lambda index: index.set(k=7), lambda index: index.add(IMAGES[60], "dog")])
+def test_an_edit_writes_to_the_log_alone(folder, change):
     before = snapshot(folder)
     with Index.edit(folder) as index:
-        index.set(k=7)
-    assert {name for name, state in snapshot(folder).items() if state != before.get(name)} <= {
-        MANIFEST,
-        "nearvote.lock",
-    }
-    assert Index.open(folder).info().k == 7
+        change(index)
+    assert [name[-4:] for name, state in snapshot(folder).items() if state != before.get(name)] == [".log"]
+    assert Index.open(folder).info() == index.info()
 
 
 def test_an_edit_that_fails_or_changes_nothing_saves_nothing(folder):
@@ -211,9 +208,9 @@ def test_saving_again_repairs_a_damaged_folder(folder):
 
 def test_a_newer_format_says_to_upgrade_and_is_left_alone(folder):
     path = folder / MANIFEST
-    path.write_text(json.dumps({"format": 2, "anything": "else"}))
+    path.write_text(json.dumps({"format": 3, "anything": "else"}))
     files = data_files(folder)
-    with pytest.raises(UnsupportedError, match=r"format 2.*Upgrade"):
+    with pytest.raises(UnsupportedError, match=r"format 3.*Upgrade"):
         Index.open(folder)
     with pytest.raises(ConflictError):
         Index.build(IMAGES, LABELS).save(folder)

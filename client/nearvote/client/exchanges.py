@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from nearvote.client.pictures import encoded
 from nearvote.contract import (
     LIMITS,
     Array,
@@ -25,7 +24,7 @@ from nearvote.contract import (
     as_rows,
     wire,
 )
-from nearvote.contract.pictures import path_of
+from nearvote.contract.pictures import encoded, path_of
 from nearvote.contract.shares import Settled
 from nearvote.v1 import classifier_pb2 as pb
 

@@ -6,7 +6,7 @@ were held out, or some of each. That needs only `classify`, so it works alike in
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -99,7 +99,7 @@ def without_own(
     votes = vote_by_label(rest, info.classes, info.class_sizes, settings)
     confidence, top = np.full(len(is_new), np.nan), votes.labels[:, None].repeat(min(TOP, len(info.classes)), axis=1)
     if is_new.any():
-        top[is_new], chances = classifier.classify(queries.images[is_new], **asdict(settings)).top(TOP)
+        top[is_new], chances = classifier.classify(queries.images[is_new], **settings.as_options()).top(TOP)
         confidence[is_new] = chances[:, 0]
     return Answers(votes.labels, winning_share(votes), confidence, top, votes.known, rest, left_out)
 

@@ -69,7 +69,7 @@ class Source:
 
     def queries(self, info: IndexInfo) -> Dataset:
         """The images to score an index on. Indexes of one shape share them."""
-        from nearvote.index.labels import check_same_type
+        from nearvote.contract.labels import check_same_type
 
         key = info.shape, info.columns, repr(info.choices), type(info.classes[0])
         if key not in self._loaded:
@@ -85,7 +85,7 @@ class Source:
         return queries
 
     def _load(self, info: IndexInfo) -> Dataset:
-        from nearvote.index.labels import as_labels
+        from nearvote.contract.labels import as_labels
 
         if not isinstance(self.data, Dataset):
             limit = self.limit or (SAMPLED_REFERENCES if self.split == "train" else None)

@@ -6,14 +6,17 @@ from typing import Any, Unpack
 from nearvote.cluster.connection import connect
 from nearvote.contract import IndexInfo, Queries, whole_number
 from nearvote.index import BuildOptions, Index, check_destination
-from nearvote.index.storage.manifest import Location, as_folder, read_manifest
+from nearvote.index.building import plan_build
 from nearvote.index.streaming import build_with
 from nearvote.runtime import thread_count
+from nearvote.store import Location, OpenManifest, as_folder
 
 __all__ = ["build_on_ray", "open_on_ray"]
 
 
-def open_on_ray(path: Location, address: str, *, replicas: int = 1, threads: int | None = None) -> Index:
+def open_on_ray(
+    path: Location, address: str, *, replicas: int = 1, writable: bool = False, threads: int | None = None
+) -> Index:
     """Hold each shard of a stored index in `replicas` actors, until the index is closed or this process ends.
 
     `address` is a cluster's `host:port`, `auto`, or `local` to start a private one. Every node must see the folder at
@@ -21,11 +24,11 @@ def open_on_ray(path: Location, address: str, *, replicas: int = 1, threads: int
     """
     folder, replicas = as_folder(path).absolute(), whole_number("replicas", replicas)
     budget = thread_count(threads)
-    read_manifest(folder)  # a wrong path should not wait for Ray to start
+    OpenManifest(folder)  # a wrong path should not wait for Ray to start
     connect(address)
-    from nearvote.cluster.serving import RayIndex, RayShards
+    from nearvote.cluster.serving import RayIndex
 
-    return RayIndex.open_with(folder, partial(RayShards, folder, replicas, threads), budget)
+    return RayIndex.placed(folder, replicas, threads, writable, budget)
 
 
 def build_on_ray(
@@ -35,6 +38,7 @@ def build_on_ray(
     labels: Any = None,
     *,
     names: Any = None,
+    attributes: Any = None,
     force: bool = False,
     threads: int | None = None,
     **options: Unpack[BuildOptions],
@@ -42,7 +46,8 @@ def build_on_ray(
     """`build_stored`, with each shard built as a Ray task. Every node must see `path`; none needs the images."""
     budget = thread_count(threads)
     check_destination(path, force)
+    plan = plan_build(images, labels, names, attributes, options)
     connect(address)
     from nearvote.cluster.building import run_jobs
 
-    return build_with(partial(run_jobs, threads), path, images, labels, names, force, budget, options)
+    return build_with(partial(run_jobs, threads), path, plan, force, budget)

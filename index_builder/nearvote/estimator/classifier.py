@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from nearvote.contract import Array, InvalidInputError, whole_number
 from nearvote.estimator.parameters import check_choices, resolve_metric, threads_for
 from nearvote.index import Settings
-from nearvote.index.contents import leave_out
+from nearvote.index.answering import leave_out
 from nearvote.search import Found, Space, build_searcher
 from nearvote.voting import share_out
 

@@ -54,6 +54,11 @@ class Examples:
             return origin.pictures
         return self.images if isinstance(self.images, Pictures) else None
 
+    def part(self, rows: slice) -> Pictures | Array:
+        """Some of the images, as pictures where there are any."""
+        pictures = self.pictures
+        return np.asarray(as_batch(self.images[rows])) if pictures is None else pictures[rows]
+
     def are_photographs(self) -> bool:
         """Whether they are pictures, mostly larger than 64x64, for which no size or greyness was asked."""
         pictures = self.pictures if self.are_pictures else None

@@ -1,7 +1,8 @@
 """Indexes: building, storing, changing, searching and voting.
 
-`Index` is a handle on one immutable `Contents`, which a change replaces. A query passes through its `Pipeline` (shape,
-scale, features), its searcher (ids and distances), its `Catalog` (labels and names) and the vote.
+`Index` is a handle on a store, whose snapshots are immutable. A query passes through the snapshot's pipeline (shape,
+scale, features), its segments (ids and distances) and the vote (`answering`). A change is checked here (`adding`,
+`changes`), and made by the store.
 """
 
 from importlib import import_module
@@ -10,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from nearvote.index.building import parse_build
 from nearvote.index.index import Index
 from nearvote.index.options import BuildOptions, DefaultOptions, Settings
-from nearvote.index.storage.folder import check_destination
-from nearvote.index.storage.manifest import MANIFEST, stored_version
+from nearvote.index.stored import check_destination, rebuild, stored_info
 from nearvote.index.streaming import build_stored
+from nearvote.store import MANIFEST, stored_version
 from nearvote.voting import vote_by_label
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ __all__ = [
     "build_tuned",
     "check_destination",
     "parse_build",
+    "rebuild",
+    "stored_info",
     "stored_version",
     "tune",
     "vote_by_label",

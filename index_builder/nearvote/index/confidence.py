@@ -1,73 +1,133 @@
-"""What one version of an index knows of how often its vote is right."""
+"""What an index knows of how often its vote is right."""
 
 import logging
-import threading
-from collections.abc import Callable
-from typing import Any, Self
+from dataclasses import replace
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from nearvote.contract import Array, NearvoteError
+from nearvote.contract import Array, Filter, NearvoteError
 from nearvote.datasets import Dataset
 from nearvote.features.pipeline import Pipeline
-from nearvote.search import Stored
-from nearvote.voting import SAMPLE, Calibration, Evidence, Holdout
+from nearvote.index.learning import refitting
+from nearvote.index.options import Options
+from nearvote.runtime import step
+from nearvote.search import Found, Stored
+from nearvote.store import Drift, Snapshot
+from nearvote.voting import SAMPLE, Calibration, Evidence, Holdout, Labelled, gather_evidence
 
-_RENEW = 0.2  # the share of the references, or of the classes, that may change before evidence is gathered again
+# Shares of the references, or of the classes, that may change.
+_RECALIBRATE = 0.02  # before the evidence's labels are looked up again
+_RENEW = 0.2  # before a compaction gathers new evidence
+_TOO_OLD = 0.4  # before a caller has to wait for that
+
+_EVIDENCE, _EARLIER, _GROUPS = "evidence", "earlier evidence", "groups"
+_MOST_REMEMBERED = 64
 
 _log = logging.getLogger("nearvote")
 
 
-class Confidence:
-    """The evidence, which is gathered when it is first needed, and then stored and handed on to later versions."""
+class _Gathered(NamedTuple):
+    evidence: Evidence
+    at: Drift
+    next_id: int
+    calibrations: dict[object, Calibration]
 
-    def __init__(self, groups: Array | None = None, evidence: Evidence | None = None, drift: float = 0.0) -> None:
-        self._groups = groups  # of the first ids, as the build's data named them
-        self._evidence, self._drift = evidence, drift
-        self._calibration: Calibration | None = None
-        self._gathering = threading.Lock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._groups, self._evidence, self._drift)
+def evidence_of(snapshot: Snapshot, threads: int) -> Evidence:
+    """The evidence, which is gathered when it is first needed, and then handed on to later snapshots."""
+    return _gathered(snapshot, threads, _TOO_OLD).evidence
 
-    def groups_of(self, ids: Array) -> Array | None:
-        """The named groups of these references, if the build had any. One added later is a group of its own."""
-        groups = self._groups
-        return None if groups is None else np.where(ids < len(groups), groups.take(ids, mode="clip"), ids)
 
-    def evidence(self, gather: Callable[[], Evidence]) -> Evidence:
-        """The evidence, from `gather` if there is none yet."""
-        with self._gathering:
-            if self._evidence is None:
-                self._evidence = gather()
-            return self._evidence
+def calibration_of(snapshot: Snapshot, wanted: Filter | None, threads: int) -> Calibration:
+    """What turns votes into chances, among the references that pass a filter."""
+    evidence, _, _, calibrations = _gathered(snapshot, threads, _TOO_OLD)
+    key = wanted, int(snapshot.drift.references / _RECALIBRATE)
+    if (calibration := calibrations.get(key)) is None:
+        among, wider = snapshot.select(wanted), None if wanted is None else calibration_of(snapshot, None, threads)
+        if len(calibrations) >= _MOST_REMEMBERED:
+            calibrations.clear()
+        calibration = calibrations[key] = Calibration(evidence, snapshot.positions(among), among.sizes, wider)
+    return calibration
 
-    def calibration(self, gather: Callable[[], Evidence], positions: Array, sizes: Array) -> Calibration:
-        """The calibration, given each id's class and each class's size."""
-        if self._calibration is None:
-            self._calibration = Calibration(self.evidence(gather), positions, sizes)
-        return self._calibration
 
-    def after(self, drift: float, *, only_added: bool) -> Self:
-        """For the next version, in which that share of the references or classes has changed."""
-        if self._evidence is None or self._drift + drift > _RENEW:
-            return type(self)(self._groups)
-        following = type(self)(self._groups, self._evidence, self._drift + drift)
-        if only_added:  # the evidence's own references are as they were, so the fitted models stand
-            following._calibration = self._calibration
-        return following
+def labelled_of(snapshot: Snapshot, holdout: Holdout | None = None) -> Labelled:
+    """The references, for learning from or validating on. One added since the build is a group of its own."""
+    ids, groups = snapshot.everything.ids(), None
+    if _GROUPS in snapshot.parts:
+        named = snapshot.parts[_GROUPS].arrays["groups"]
+        groups = np.where(ids < len(named), named.take(ids, mode="clip"), ids)
+    return Labelled(ids, snapshot.labels.positions(ids), snapshot.features, groups, holdout)
 
-    def export(self, gather: Callable[[], Evidence]) -> Stored:
-        """The state that `restore` takes."""
-        settings, arrays = self.evidence(gather).export()
-        return Stored(
-            {**settings, "drift": self._drift}, arrays if self._groups is None else {**arrays, "groups": self._groups}
-        )
 
-    @classmethod
-    def restore(cls, stored: Stored) -> Self:
-        """The inverse of `export`."""
-        return cls(stored.arrays.get("groups"), Evidence.restore(*stored), stored.settings["drift"])
+def with_findings(
+    snapshot: Snapshot, groups: Array | None, evidence: Evidence | None, holdout: Holdout | None, threads: int
+) -> Snapshot:
+    """A new index with what its build knows. A holdout is searched now, since the index does not keep it."""
+    if groups is not None:
+        snapshot = replace(snapshot, parts={_GROUPS: Stored({}, {"groups": groups})})
+    if evidence is None and holdout is not None:
+        evidence = _gather(snapshot, threads, holdout)
+    if evidence is not None:
+        snapshot.memo[_EVIDENCE] = _Gathered(evidence, snapshot.drift, snapshot.next_id, {})
+        return with_evidence(snapshot, threads)
+    return snapshot
+
+
+def lacks_evidence(snapshot: Snapshot) -> bool:
+    """Whether the evidence among its parts is missing or due for renewal."""
+    stored = snapshot.parts.get(_EVIDENCE)
+    return snapshot.count > 0 and (stored is None or _age(snapshot, stored.settings["at"]) > _RENEW)
+
+
+def with_evidence(snapshot: Snapshot, threads: int) -> Snapshot:
+    """The snapshot with fresh enough evidence among its parts."""
+    if not lacks_evidence(snapshot):
+        return snapshot
+    gathered = _gathered(snapshot, threads, _RENEW)
+    settings, arrays = gathered.evidence.export()
+    stored = Stored({**settings, "at": gathered.at, "next_id": gathered.next_id}, arrays)
+    return replace(snapshot, parts={**snapshot.parts, _EVIDENCE: stored})
+
+
+def without_evidence(snapshot: Snapshot) -> Snapshot:
+    """For a snapshot whose distances have changed."""
+    return replace(snapshot, parts={name: part for name, part in snapshot.parts.items() if name != _EVIDENCE}, memo={})
+
+
+def _gathered(snapshot: Snapshot, threads: int, most_age: float) -> _Gathered:
+    def suits(gathered: _Gathered) -> bool:
+        return gathered.next_id <= snapshot.next_id and _age(snapshot, gathered.at) <= most_age
+
+    held: _Gathered | None = snapshot.memo.get(_EVIDENCE)
+    if held and suits(held):
+        return held
+    if held and (older := snapshot.memo.get(_EARLIER)) and suits(older):  # for a call that began before the renewal
+        return cast(_Gathered, older)
+    stored = snapshot.parts.get(_EVIDENCE)
+    found = stored and _Gathered(
+        Evidence.restore(*stored), Drift(*stored.settings["at"]), stored.settings["next_id"], {}
+    )
+    if not (found and suits(found)):
+        found = _Gathered(_gather(snapshot, threads), snapshot.drift, snapshot.next_id, {})
+    is_latest = not held or found.next_id >= held.next_id
+    snapshot.memo.update({_EVIDENCE: found, _EARLIER: held} if is_latest else {_EARLIER: found})
+    return found
+
+
+def _age(snapshot: Snapshot, at: Drift) -> float:
+    return max(abs(snapshot.drift.references - at[0]), abs(snapshot.drift.classes - at[1]))
+
+
+def _gather(snapshot: Snapshot, threads: int, holdout: Holdout | None = None) -> Evidence:
+    labelled, geometry = labelled_of(snapshot, holdout), snapshot.geometry
+    options = Options(geometry.space.metric, normalize=geometry.normalize)
+
+    def search(features: Array, k: int) -> Found:
+        return snapshot.search(features, k, snapshot.everything, threads=threads)
+
+    with step("Calibrating confidence"):
+        return gather_evidence(labelled, search, refitting(labelled, options, threads) if geometry.learned else None)
 
 
 def holdout_of(

@@ -1,11 +1,10 @@
-"""Whether an index learns a metric, and what it keeps so that it can learn again."""
+"""Whether an index learns a metric."""
 
 import logging
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,81 +12,15 @@ from nearvote.contract import Array
 from nearvote.features.learning import LearnedMetric, fitting_rows
 from nearvote.index.options import Options
 from nearvote.runtime import step
-from nearvote.search import Found, Mask, References, Space, Stored, build_searcher
+from nearvote.search import Found, Mask, Space, build_searcher
 from nearvote.search.space import chunks
 from nearvote.voting import Calibration, Evidence, Labelled, Search, gather_evidence
 
 # With more references than this, the metric owes so little to any one that it may as well not have seen it.
 _MOST_IN_FOLDS = 100_000
 _BLOCK_VALUES = 1 << 22
-_REFIT = 0.1  # the drift at which the metric is fitted again
-_DOUBLING = 10  # so that 1% of the classes, being new or twice their size, weigh as much as 10% of the references
 
 _log = logging.getLogger("nearvote")
-
-
-@dataclass(frozen=True, eq=False)
-class Learned:
-    """An index's metric, and its references' features from before the metric. Immutable."""
-
-    metric: LearnedMetric
-    kept: References
-    nlist: int | None = None  # as the build was given it, for the searcher that follows each fit
-    recent: References | None = None  # added since; apart, so that an add copies only these
-    drift: float = 0.0
-
-    @property
-    def is_stale(self) -> bool:
-        """Whether the references have changed enough to fit again."""
-        return self.drift >= _REFIT
-
-    def features_of(self, ids: Array) -> Array:
-        """The (n, d) features of these references."""
-        if self.recent is None:
-            return np.asarray(self.kept.values[self.kept.rows_of(ids)])
-        features = np.empty((len(ids), len(self.metric.mean)), np.result_type(self.kept.values, self.recent.values))
-        is_recent = ids >= self.recent.ids[0]
-        for part, own in ((self.kept, ~is_recent), (self.recent, is_recent)):
-            features[own] = part.values[part.rows_of(ids[own])]
-        return features
-
-    def added(self, features: Array, ids: Array, sizes: Array, growth: Array) -> Self:
-        """With these references too. `sizes` has each class's references with them, and `growth` how many are new.
-
-        A class that the metric has not seen is at a disadvantage, so it soon leads to a new fit, and again as it grows.
-        """
-        more = References(np.array(features), ids)
-        doubled = np.count_nonzero(np.frexp(sizes)[1] > np.frexp(sizes - growth)[1])
-        drift = self.drift + len(ids) / sizes.sum() + _DOUBLING * doubled / len(sizes)
-        return replace(
-            self,
-            recent=more if self.recent is None else References.merged([(self.recent, None), (more, None)]),
-            drift=float(drift),
-        )
-
-    def removed(self, share: float) -> Self:
-        """After that share of the references went. Their features go at the next `holding`."""
-        return replace(self, drift=self.drift + share)
-
-    def holding(self, ids: Array) -> Self:
-        """With the features of just these references, in one array."""
-        if self.recent is None and len(ids) == len(self.kept.ids):
-            return self
-        return replace(self, kept=References(self.features_of(ids), ids), recent=None)
-
-    def export(self) -> Stored:
-        """The state that `restore` takes. Call `holding` first."""
-        settings, arrays = self.metric.export()
-        return Stored(
-            {**settings, "nlist": self.nlist, "drift": self.drift},
-            {**arrays, "features": self.kept.values, "ids": self.kept.ids},
-        )
-
-    @classmethod
-    def restore(cls, stored: Stored) -> Self:
-        """The inverse of `export`."""
-        kept = References(stored.arrays["features"], stored.arrays["ids"])
-        return cls(LearnedMetric.restore(*stored), kept, stored.settings["nlist"], drift=stored.settings["drift"])
 
 
 class Choice(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any, Self, TypedDict, get_args
 
 import numpy as np
 
-from nearvote.contract import Effort, InvalidInputError, Kind, Metric, Normalize, Ties, Weights, whole_number
+from nearvote.contract import Effort, Filter, InvalidInputError, Kind, Metric, Normalize, Ties, Weights, whole_number
 
 
 class DefaultOptions(TypedDict, total=False):
@@ -39,6 +39,7 @@ class BuildOptions(DefaultOptions, total=False):
     columns: Sequence[str] | None
     nlist: int | None
     shards: int | None
+    keep_pictures: bool | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +53,7 @@ class Settings:
     recall: float = 1.0
     nprobe: int | None = None
     max_distance: float | None = None  # infinity is kept as None: every vote is known
+    filter: Filter | None = None
 
     def __post_init__(self) -> None:
         _choice("weights", self.weights, Weights)
@@ -68,6 +70,10 @@ class Settings:
             nprobe=None if self.nprobe is None else whole_number("nprobe", self.nprobe),
             max_distance=None if self.max_distance in (None, math.inf) else float(self.max_distance or 0),
         )
+
+    def as_options(self) -> dict[str, Any]:
+        """All but the filter, as a call takes them and as they are stored."""
+        return {option.name: getattr(self, option.name) for option in fields(self) if option.name != "filter"}
 
     def overridden(self, changes: Mapping[str, Any], metric: Metric, kind: Kind) -> Self:
         """These settings with each of `changes` that is not None, checked against the index's metric and kind."""
@@ -98,6 +104,7 @@ class Options:
     columns: tuple[str, ...] = ()
     nlist: int | None = None
     shards: int = 1
+    keep_pictures: bool = False
     reject: float = 0.0
     defaults: Settings = field(default_factory=Settings)
 
@@ -116,6 +123,7 @@ class Options:
             grayscale=_flag("grayscale", self.grayscale),
             columns=_texts("columns", self.columns),
             nlist=None if self.nlist is None else whole_number("nlist", self.nlist),
+            keep_pictures=_flag("keep_pictures", self.keep_pictures),
             shards=whole_number("shards", self.shards),
         )
 
@@ -153,6 +161,12 @@ def split_reject(defaults: Mapping[str, Any]) -> tuple[dict[str, Any], float | N
     reject = changes.pop("reject")
     _number("reject", reject, "from 0 and below 1, such as 0.05", 0, math.nextafter(1, 0))
     return {**changes, "max_distance": math.inf}, float(reject)
+
+
+def check_k(k: int, count: int) -> None:
+    """Refuse a k that the index can't fill."""
+    if k > count:
+        raise InvalidInputError(f"k is {k:,}, and the index holds only {count:,} references. Give a smaller k.")
 
 
 def _assign(options: object, **values: object) -> None:

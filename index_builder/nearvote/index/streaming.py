@@ -13,19 +13,22 @@ from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 
+from nearvote import store
 from nearvote.contract import Array, IndexInfo, Queries
 from nearvote.features.pipeline import Pipeline, blocks_of
-from nearvote.index.building import Plan, Prepared, build_shard, decide, finish, plan_build
+from nearvote.index.answering import info_of
+from nearvote.index.building import Plan, Prepared, build_shard, build_snapshot, decide, finish, plan_build
 from nearvote.index.confidence import own_holdout
-from nearvote.index.index import Index
 from nearvote.index.learning import Choice
 from nearvote.index.options import BuildOptions, Options
-from nearvote.index.storage.files import file_errors, scratch_file
-from nearvote.index.storage.folder import check_destination, writing
-from nearvote.index.storage.layout import StoredShards, save_contents, write_shard
-from nearvote.index.storage.manifest import Location, Shard, as_folder, size_of
+from nearvote.index.stored import check_destination
+from nearvote.index.upkeep import UPKEEP
 from nearvote.runtime import step, thread_count
 from nearvote.search import Space, Stored
+from nearvote.store import Loader, Location, as_folder, writing
+from nearvote.store.files import file_errors, scratch_file
+from nearvote.store.layout import write_part, write_snapshot
+from nearvote.store.manifest import SegmentRecord
 
 
 class _Unmapping(np.ndarray[Any, Any]):
@@ -45,22 +48,24 @@ class _Unmapping(np.ndarray[Any, Any]):
 class ShardJob:
     """Turns one scratch file of vectors into a shard's files, beside it."""
 
-    number: int
     ids: range
     scratch: Path
     dtype: str
     space: Stored
     options: Options
 
-    def run(self, threads: int) -> Shard:
+    def run(self, threads: int) -> SegmentRecord:
         """Build and write the shard. Running it again does no harm."""
         with file_errors("read", self.scratch):
             vectors = np.memmap(self.scratch, self.dtype, "r").reshape(len(self.ids), -1).view(_Unmapping)
-        searcher = build_shard(vectors, self.ids, Space.restore(self.space), self.options, threads)
-        return write_shard(self.scratch.parent, self.number, searcher, threads)
+        searcher = build_shard(
+            vectors, np.arange(self.ids.start, self.ids.stop), Space.restore(self.space), self.options, threads
+        )
+        engine = write_part(self.scratch.parent, "engine", searcher.export(), threads)
+        return SegmentRecord(kind=searcher.kind, trained=self.ids.stop - 1, parts={"engine": engine})
 
 
-Runner: TypeAlias = Callable[[list[ShardJob]], Iterable[Shard]]
+Runner: TypeAlias = Callable[[list[ShardJob]], Iterable[SegmentRecord]]
 """Runs the jobs, and yields their results in order."""
 
 
@@ -70,6 +75,7 @@ def build_stored(
     labels: Any = None,
     *,
     names: Any = None,
+    attributes: Mapping[str, Any] | None = None,
     force: bool = False,
     threads: int | None = None,
     **options: Unpack[BuildOptions],
@@ -79,35 +85,23 @@ def build_stored(
     `images` may be a `Dataset`, a list of files, a memory-mapped array, or any other that takes slices.
     """
     budget = thread_count(threads)
-    if options.get("shards") in (None, 1):  # a spill would save no memory
-        check_destination(path, force)
-        index = Index.build(images, labels, names=names, threads=budget, **options)
-        index.save(path, force=force)
-        return index.info()
-    return build_with(
-        lambda jobs: (job.run(budget) for job in jobs), path, images, labels, names, force, budget, options
-    )
+    check_destination(path, force)
+    plan = plan_build(images, labels, names, attributes, options)
+    if plan.options.shards > 1:
+        return build_with(lambda jobs: (job.run(budget) for job in jobs), path, plan, force, budget)
+    snapshot = UPKEEP.completed(build_snapshot(plan, budget), budget)  # a spill would save no memory
+    store.save(snapshot, as_folder(path), budget, force, None)
+    return info_of(snapshot)
 
 
-def build_with(
-    run: Runner,
-    path: Location,
-    images: Queries,
-    labels: Any,
-    names: Any,
-    force: bool,
-    threads: int,
-    options: Mapping[str, Any],
-) -> IndexInfo:
+def build_with(run: Runner, path: Location, plan: Plan, force: bool, threads: int) -> IndexInfo:
     """`build_stored`, with the shards built wherever `run` builds them."""
     folder = as_folder(path).absolute()
-    check_destination(folder, force)
-    plan = plan_build(images, labels, names, options)
     examples = plan.examples
     if type(examples.images) is np.ndarray:
         examples = replace(examples, images=examples.images.view(_Unmapping))
     with writing(folder) as writer:
-        check_destination(folder, force)
+        store.check_destination(folder, force)
         prepared, jobs = plan.fitting.stream(examples, partial(_prepare, plan, folder, threads), threads)
         shards = []
         with step("Building shards", len(jobs)) as advance:
@@ -115,23 +109,25 @@ def build_with(
                 shards.append(shard)
                 job.scratch.unlink()
                 advance(1)
-        contents = finish(plan, prepared, StoredShards(folder, shards, prepared.space, threads), threads)
-        return contents.info(size_of(save_contents(contents, writer, threads)))
+        segments = Loader(folder, threads, "lazy").segments(shards, prepared.space)
+        snapshot = UPKEEP.completed(finish(plan, prepared, segments, threads), threads)
+        writer.commit(write_snapshot(snapshot, folder, threads, reuse=True))
+        return info_of(snapshot)
 
 
 def _prepare(
     plan: Plan, folder: Path, threads: int, pipeline: Pipeline, blocks: Iterator[Array]
 ) -> tuple[Prepared, list[ShardJob]]:
     holdout = own_holdout(plan.dataset, pipeline, plan.catalog.classes, threads)
-    choice, learned = Choice(plan.options, None), None
+    choice, features = Choice(plan.options, None), None
     if plan.learning:  # the metric must be known before any shard's vectors are
-        features = _mapped(blocks, plan.catalog.count, scratch_file(folder))
-        choice, learned = decide(plan, features, holdout, threads)
+        features = _mapped(blocks, len(plan.examples), scratch_file(folder))
+        choice = decide(plan, features, holdout, threads)
         blocks = blocks_of(features)
-        if learned:
-            blocks = map(partial(learned.metric, threads=threads), blocks)
+        if choice.metric:
+            blocks = map(partial(choice.metric, threads=threads), blocks)
     space, jobs = _spill(plan, choice.options, folder, blocks)
-    return Prepared(pipeline, holdout, choice, learned, space), jobs
+    return Prepared(pipeline, holdout, choice, features if choice.metric else None, space), jobs
 
 
 def _mapped(blocks: Iterator[Array], count: int, scratch: Path) -> Array:
@@ -161,8 +157,8 @@ def _spill(plan: Plan, options: Options, folder: Path, blocks: Iterator[Array]) 
             advance(len(block))
             yield block
 
-    with step("Reading references", plan.catalog.count) as advance:
+    with step("Reading references", len(plan.examples)) as advance:
         space = Space.fit(vectors(), options.metric, options.normalize)
     shared = space.export()
-    parts = enumerate(zip(plan.shards, scratches, strict=True))
-    return space, [ShardJob(number, ids, scratch, dtype, shared, options) for number, (ids, scratch) in parts]
+    parts = zip(plan.shards, scratches, strict=True)
+    return space, [ShardJob(range(rows.start, rows.stop), scratch, dtype, shared, options) for rows, scratch in parts]

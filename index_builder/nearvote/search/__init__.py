@@ -5,7 +5,6 @@ its own way, and leaves the order to the one exact key in `kernels.distance`: di
 A `Mask` limits a search to some of the references, and one searcher can go on from the result of another.
 """
 
-from nearvote.search.amended import Amended
 from nearvote.search.kernels.nearest import MISSING
 from nearvote.search.kinds import build_searcher, restore_searcher
 from nearvote.search.mask import Mask
@@ -18,7 +17,6 @@ from nearvote.search.space import Space
 
 __all__ = [
     "MISSING",
-    "Amended",
     "Found",
     "Mask",
     "Queries",

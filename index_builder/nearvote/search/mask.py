@@ -45,6 +45,11 @@ class Mask:
         """Whether it allows at most one row in SPARSE."""
         return self.count * SPARSE <= self.size
 
+    @staticmethod
+    def from_bytes(bits: bytes, size: int) -> "Mask":
+        """The mask of so many rows whose `bits` these are."""
+        return Mask(np.unpackbits(np.frombuffer(bits, np.uint8), count=size, bitorder="little").view(np.bool_))
+
     @property
     def array(self) -> Array:
         """A new boolean array, (size,)."""

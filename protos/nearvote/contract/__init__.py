@@ -18,6 +18,7 @@ from nearvote.contract.errors import (
     UnavailableError,
     UnsupportedError,
 )
+from nearvote.contract.filters import Filter, Where
 from nearvote.contract.forms import Form, as_rows
 from nearvote.contract.limits import LIMITS, WIDE, Limits, check_memory
 from nearvote.contract.queries import Batch, Picture, Queries, as_batch, columns_of, in_order, needs_form
@@ -46,6 +47,7 @@ __all__ = [
     "DatasetError",
     "DeadlineError",
     "Effort",
+    "Filter",
     "Form",
     "IndexInfo",
     "InvalidInputError",
@@ -70,6 +72,7 @@ __all__ = [
     "VoteOptions",
     "Votes",
     "Weights",
+    "Where",
     "as_batch",
     "as_rows",
     "check_memory",

@@ -1,7 +1,9 @@
 """The calls that `Index` and `Client` share."""
 
+from collections.abc import Iterable
 from typing import Protocol, TypedDict, Unpack
 
+from nearvote.contract.filters import Value, Where
 from nearvote.contract.queries import Queries
 from nearvote.contract.results import IndexInfo, Neighbors, Ties, Votes, Weights
 
@@ -11,6 +13,8 @@ class SearchOptions(TypedDict, total=False):
 
     recall: float | None
     nprobe: int | None
+    classes: Value | Iterable[Value] | None
+    where: Where | None
 
 
 class VoteOptions(SearchOptions, total=False):

@@ -31,6 +31,7 @@ class Neighbors:
     labels: Array  # int64 or numpy strings
     names: Array | None  # objects of type str, "" for a reference without one; None if no reference has a name
     version: str  # of the index that answered
+    attributes: Mapping[str, Array] = field(default_factory=dict)  # objects by name; None where one is absent
 
 
 @dataclass(eq=False)
@@ -38,7 +39,7 @@ class Votes:
     """Each query's label, and the evidence for it."""
 
     labels: Array  # (n,)
-    classes: Array  # (classes,), sorted
+    classes: Array  # (classes,), sorted; under a filter, those of the references that match
     known: NDArray[np.bool_]  # (n,); False where even the nearest neighbour lies beyond `max_distance`
     neighbors: Neighbors
     breakdown: Breakdown = field(repr=False)
@@ -96,3 +97,5 @@ class IndexInfo:
     choices: Mapping[str, Any] = field(default_factory=dict, hash=False)  # the options that read its source
     learned: bool = False  # whether distances are measured after a metric that was learned from the labels
     effort: Effort | None = None  # an encoder's point between accuracy and time
+    attributes: tuple[str, ...] = ()  # their names
+    keeps_pictures: bool = False

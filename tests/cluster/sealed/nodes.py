@@ -55,6 +55,10 @@ def folder(cluster, tmp_path_factory):
     return folder
 
 
+def replicas_of(index):
+    return [member.segment.remote.replicas for member in index._store.snapshot.members if member.segment.remote]
+
+
 def actors(index):
     """For each shard, the process and node of each replica."""
     import ray
@@ -62,7 +66,7 @@ def actors(index):
     def where(_):
         return os.getpid(), ray.get_runtime_context().get_node_id()
 
-    shards = index._contents.searcher._replicas
+    shards = replicas_of(index)
     return [[ray.get(replica.actor.__ray_call__.remote(where)) for replica in copies] for copies in shards]
 
 
@@ -71,7 +75,7 @@ def kill_node(cluster, node_id):
 
 
 def all_up(index):
-    return all(replica.up for replica in index._contents.searcher._all)
+    return all(replica.up for copies in replicas_of(index) for replica in copies)
 
 
 @contextmanager

@@ -10,15 +10,15 @@ from nearvote.analysis.tuning.grid import AXES, Search, as_list, plan_searches
 from nearvote.analysis.tuning.results import Trial, Tuning
 from nearvote.analysis.tuning.scoring import Rounds, score
 from nearvote.contract import Array, Effort, InvalidInputError, Queries, Ties
+from nearvote.contract.labels import as_labels
 from nearvote.datasets import Dataset
 from nearvote.features import Extractor, create_extractor
 from nearvote.features.fitting import Examples, Fitting
 from nearvote.features.pipeline import Pipeline
-from nearvote.index.building import as_labelled, assemble, choose_features, labels_of, plan_build, suggested
+from nearvote.index.building import as_labelled, assemble, choose_features, described, plan_build, suggested
 from nearvote.index.catalog import Catalog
 from nearvote.index.confidence import holdout_of, own_holdout
 from nearvote.index.index import Index
-from nearvote.index.labels import as_labels
 from nearvote.index.options import BuildOptions, Options
 from nearvote.runtime import thread_count
 from nearvote.voting import Holdout
@@ -67,7 +67,7 @@ def tune(
     count = len(examples)
     if count < 2:
         raise InvalidInputError(f"Tuning needs at least 2 images, and the data set holds {count}.")
-    catalog = Catalog.create(labels_of(examples.dataset, labels, None)[0], None, count)
+    catalog = Catalog.create(described(examples.dataset, labels)[0], None, count)
     dataset = None if shuffled or contiguous else as_labelled(examples.dataset, labels)
     is_split = bool(folds or holdout or groups is not None)
     if validate is not None and (is_split or shuffled or contiguous):
@@ -110,6 +110,7 @@ def build_tuned(
     labels: Any = None,
     *,
     names: Any = None,
+    attributes: Any = None,
     threads: int | None = None,
     **options: Unpack[BuildOptions],
 ) -> tuple[Index, Tuning]:
@@ -118,7 +119,7 @@ def build_tuned(
     given: dict[str, Any] = dict(options)
     if given.get("weights") == "softmax":
         given["metric"] = given.get("metric") or "cosine"
-    plan = plan_build(images, labels, names, given)
+    plan = plan_build(images, labels, names, attributes, given)
     extractor, built, classes = plan.fitting.extractor, plan.options, plan.catalog.positions
     axes = {name: as_list(name, given.get(name)) for name in AXES}
     searches = plan_searches(axes, given, extractor, explore=True)

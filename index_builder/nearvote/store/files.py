@@ -6,8 +6,10 @@ import mmap
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypedDict
 
@@ -17,11 +19,13 @@ from numpy.lib import format as npy
 
 from nearvote.contract import Array, DamagedIndexError, StorageError
 
-OWNED = re.compile(r"nearvote-[\w.-]*[0-9a-f]{16}\.(npy|faiss|partial)")
+OWNED = re.compile(r"nearvote-[\w.-]*[0-9a-f]{16}\.(npy|faiss|log|partial)")
 """The names that data files take. No file by any other name is ever deleted."""
 
 _ALIGNMENT = 64  # which numpy also pads its headers to
 _BLOCK = 1 << 20  # small enough to be hashed while it is still in cache
+_MAPPED_BLOCK = 1 << 24
+_LEAST_MAPPED = 1 << 16  # a mapping costs a file descriptor, so smaller files are read
 
 
 class File(TypedDict):
@@ -65,15 +69,15 @@ def stored_bytes(name: str, array: Array) -> int:
 
 def write_atomically(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
     """Give `path` these bytes, or leave it as it was."""
-    partial = scratch_file(path.parent)
+    scratch = scratch_file(path.parent)
     try:
-        with partial.open("xb") as file:
+        with scratch.open("xb") as file:
             file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        scratch.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        scratch.unlink(missing_ok=True)
 
 
 def scratch_file(folder: Path) -> Path:
@@ -81,24 +85,52 @@ def scratch_file(folder: Path) -> Path:
     return folder / f"nearvote-{secrets.token_hex(8)}.partial"
 
 
-def read_array(folder: Path, record: File, mapped: bool) -> Array:
-    """Verify a file and return its read-only array, whose data starts on a multiple of 64 bytes."""
+def open_array(folder: Path, record: File, mapped: bool) -> Callable[[], Array]:
+    """What verifies a file and gives its read-only array, whose data starts on a multiple of 64 bytes.
+
+    A `mapped` file is opened at once, so that it can still be read after a writer has cleared it.
+    """
     path = folder / record["name"]
     with file_errors("read", path):
         if not OWNED.fullmatch(record["name"]) or not path.is_file():
-            raise DamagedIndexError(f"{path} is missing. Restore the index from a copy, or build it again.")
+            raise missing(path)
         if (size := path.stat().st_size) != record["bytes"]:
             raise damaged(path, f"it has {size:,} bytes where {record['bytes']:,} were written")
-        data = None if mapped else _aligned(size)
-        if _checksum(path, data) != record["xxh3"]:
-            raise damaged(path, "it does not match its checksum")
-        if data is None:
-            with path.open("rb") as file:
-                data = np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
+        if not mapped:
+            return partial(_read, path, record)
+        if size < _LEAST_MAPPED:
+            array = _read(path, record)
+            return lambda: array
+        with path.open("rb") as file:
+            return partial(_verified, path, record, mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ))
+
+
+def _read(path: Path, record: File) -> Array:
+    data = _aligned(record["bytes"])
+    with file_errors("read", path):
+        return _as_array(path, record, data, _checksum(path, data))
+
+
+def _verified(path: Path, record: File, mapping: mmap.mmap) -> Array:
+    data, digest = np.frombuffer(mapping, np.uint8), xxhash.xxh3_64()
+    for start in range(0, len(data), _MAPPED_BLOCK):
+        digest.update(data[start : start + _MAPPED_BLOCK].data)
+        mapping.madvise(mmap.MADV_DONTNEED, start, _MAPPED_BLOCK)  # or all would count as this process's memory
+    return _as_array(path, record, data, digest.hexdigest())
+
+
+def _as_array(path: Path, record: File, data: Array, checksum: str) -> Array:
+    if checksum != record["xxh3"]:
+        raise damaged(path, "it does not match its checksum")
     data.flags.writeable = False
     # The manifest repeats the header, since numpy parses that with `ast`, which is not thread-safe in 3.11.7.
     dtype, shape = np.dtype(record["dtype"]), record["shape"]
-    return data[size - math.prod(shape) * dtype.itemsize :].view(dtype).reshape(shape)
+    return data[len(data) - math.prod(shape) * dtype.itemsize :].view(dtype).reshape(shape)
+
+
+def missing(path: Path) -> DamagedIndexError:
+    """The error for a file that the manifest names in vain."""
+    return DamagedIndexError(f"{path} is missing. Restore the index from a copy, or build it again.")
 
 
 def damaged(path: Path, why: str) -> DamagedIndexError:
@@ -133,3 +165,11 @@ def _checksum(path: Path, into: Array | None = None) -> str:
             if into is not None:
                 room = room[count:]
     return digest.hexdigest()
+
+
+class Descriptor:
+    """An open file that closes with its last user, since another thread may still poll one that was left behind."""
+
+    def __init__(self, path: Path, flags: int = os.O_RDONLY) -> None:
+        self.number = os.open(path, flags, 0o666)
+        weakref.finalize(self, os.close, self.number).atexit = False
