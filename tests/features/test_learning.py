@@ -84,6 +84,12 @@ def test_a_sample_of_many_references_keeps_the_small_classes_whole():
     assert len(np.unique(classes[rows])) == 10_001
 
 
+def test_a_query_far_beyond_the_references_keeps_its_direction():
+    points, classes = cluttered([20, 20])
+    metric = LearnedMetric.fit(points * 1e-30, classes)
+    np.testing.assert_allclose(metric(points * 1e14), metric(points * 1e-15), atol=1e-5)
+
+
 def test_bad_vectors_are_named():
     points, classes = cluttered([150, 150])
     metric = LearnedMetric.fit(points, classes)

@@ -8,13 +8,14 @@ would hide them. The other directions stay in at a lower weight, for classes tha
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from nearvote.contract import Array, InvalidInputError, LimitError
 from nearvote.runtime import native_threads, run_parts
-from nearvote.runtime.jit import kernel
+from nearvote.runtime.jit import kernel, subroutine
 
 MAX_FEATURES = 4096  # fitting takes the cube of this
 SUGGESTED: Mapping[str, Any] = {"metric": "cosine", "weights": "softmax", "k": 20}
@@ -35,6 +36,7 @@ _SUBCLASS_SHRINKAGE = 0.4  # k-means makes tight clusters of any data, so their 
 _LIFT = 2.0  # in deviations within a class
 
 _PART = 256
+_LANES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,11 @@ class LearnedMetric:
     def width(self) -> int:
         """The length of a learned vector."""
         return int(self.matrix.shape[1]) + 1
+
+    @cached_property
+    def _padded(self) -> Array:
+        """The matrix with whole vectors of lanes in each row, so that the kernel's loop has no remainder."""
+        return np.pad(self.matrix, [(0, 0), (0, -self.matrix.shape[1] % _LANES)])
 
     @classmethod
     def fit(cls, features: Array, classes: Array) -> Self:
@@ -72,7 +79,7 @@ class LearnedMetric:
         vectors = np.empty((len(features), self.width), np.float32)
 
         def project(part: slice) -> None:
-            done = _project(_for_kernel(features[part]), self.mean, self.matrix, self.lift, vectors[part])
+            done = _project(_for_kernel(features[part]), self.mean, self._padded, self.lift, vectors[part])
             if part.start + done < part.stop:
                 raise _not_finite(part.start + done)
 
@@ -232,34 +239,42 @@ def _project(features: Array, mean: Array, matrix: Array, lift: float, vectors: 
 
     Each coordinate is summed in one fixed order, which BLAS does not promise.
     """
-    count, width = matrix.shape
-    centred, scaled = np.empty(count), np.empty(count, np.float32)
-    sums = np.empty(width, np.float32)
+    width = vectors.shape[1] - 1
+    scaled, sums = np.empty(len(matrix), np.float32), np.empty(matrix.shape[1], np.float32)
     for row in range(len(features)):
-        largest, finite = lift, True
-        for at in range(count):
-            centred[at] = features[row, at] - mean[at]
-            finite &= abs(centred[at]) < np.inf
-        if not finite:
-            return row
-        for at in range(count):
-            largest = max(largest, abs(centred[at]))
-        for at in range(count):  # the length is dropped in the end, so any values can be brought into float32's range
-            scaled[at] = centred[at] / largest
-        sums[:] = 0
-        for at in range(0, count - 3, 4):
-            a, b, c, d = scaled[at], scaled[at + 1], scaled[at + 2], scaled[at + 3]
-            first, second, third, fourth = matrix[at], matrix[at + 1], matrix[at + 2], matrix[at + 3]
-            for to in range(width):
-                sums[to] += (a * first[to] + b * second[to]) + (c * third[to] + d * fourth[to])
-        for at in range(count - count % 4, count):
-            for to in range(width):
-                sums[to] += scaled[at] * matrix[at, to]
-        square = (lift / largest) ** 2
-        for to in range(width):
-            square += float(sums[to]) * float(sums[to])
+        unit = lift
+        square = _multiply(features[row], mean, unit, matrix, scaled, sums)
+        if not square < np.inf:  # the length is dropped in the end, so a larger unit brings any values into range
+            for at in range(len(mean)):
+                unit = max(unit, abs(features[row, at] - mean[at]))
+            square = _multiply(features[row], mean, unit, matrix, scaled, sums)
+            if not square < np.inf:
+                return row
+        square += (lift / unit) ** 2
         inverse = 1 / math.sqrt(square) if square else 0.0
         for to in range(width):
             vectors[row, to] = sums[to] * inverse
-        vectors[row, width] = lift / largest * inverse
+        vectors[row, width] = lift / unit * inverse
     return len(features)
+
+
+@subroutine
+def _multiply(features: Array, mean: Array, unit: float, matrix: Array, scaled: Array, sums: Array) -> float:
+    """Fill `sums` with `(features - mean) / unit @ matrix`, and return its squared length."""
+    count, width = matrix.shape
+    for at in range(count):
+        scaled[at] = (features[at] - mean[at]) / unit
+    for to in range(width):
+        sums[to] = 0
+    for at in range(0, count - 3, 4):
+        a, b, c, d = scaled[at], scaled[at + 1], scaled[at + 2], scaled[at + 3]
+        first, second, third, fourth = matrix[at], matrix[at + 1], matrix[at + 2], matrix[at + 3]
+        for to in range(width):
+            sums[to] += (a * first[to] + b * second[to]) + (c * third[to] + d * fourth[to])
+    for at in range(count - count % 4, count):
+        for to in range(width):
+            sums[to] += scaled[at] * matrix[at, to]
+    square = 0.0
+    for to in range(width):
+        square += np.float64(sums[to]) * np.float64(sums[to])
+    return square

@@ -22,8 +22,8 @@ _MOST_VALUES = 1 << 21  # of one class that are held at a time
 _MOST_MEMBERS, _MOST_CLASSES, _PROBES = 1024, 32, 32
 _MOST_PROBED = 1 << 22  # values
 _GROUP_SIZE = 32
-# Independent images of handwriting, clothes and CIFAR-10 measure 0.85 to 0.97, and shots of shop shelves 0.8 or less.
-_INDEPENDENT, _REPEATED = 0.88, 0.82
+# A thousand images of handwriting, clothes or CIFAR-10 measure 0.89 or more, and shots of shop shelves 0.83 or less.
+_INDEPENDENT, _REPEATED = 0.87, 0.83
 # A long burst shows only further out, as a step from one rank to four times it. A class's own shape shows there too.
 _SLACK = {1: 1.0, 4: 1.3, 16: 1.5}
 
