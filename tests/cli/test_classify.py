@@ -64,9 +64,11 @@ def test_the_table_has_a_line_for_each_input_and_marks_the_unknown(nearvote, sho
 
 
 def test_top_gives_the_likeliest_labels_in_every_form(nearvote, shop):
-    labels, chances = Index.open("shop").classify(shop[0], 20).top(2)
+    index = Index.open("shop")
+    doubtful = shop[index.classify(shop, 20).top(2)[1][:, 1].argmax()]
+    labels, chances = index.classify(doubtful, 20).top(2)
     (best, other), (sure, less) = labels[0].tolist(), chances[0].tolist()
-    line = f"classify shop {shop[0]} --top 2 -k 20"
+    line = f"classify shop {doubtful} --top 2 -k 20"
     (row,) = json.loads(nearvote(f"{line} --json").out)
     assert row["top"] == [{"label": best, "confidence": sure}, {"label": other, "confidence": less}]
     assert row["confidence"] == sure

@@ -77,6 +77,19 @@ def test_repeated_shots_do_not_flatter(source):
     assert -0.15 < chances.mean() - (labels[:, 0] == truth).mean() < 0.08  # 96 scenes give a score to about 0.05
 
 
+def test_a_small_held_out_set_that_is_much_harder_prevails_over_the_references():
+    def blurred(count, seed):
+        points, classes = cloud(count, seed)
+        return points, np.where(np.arange(count) % 2, classes, np.roll(classes, 1))
+
+    (points, classes), (queries, truth) = cloud(1500, 1), blurred(2000, 2)
+    evidence, calibration = calibrated(points, classes, holdout=Holdout(*blurred(300, 3)))
+    labels, chances = top(calibration, brute_force(points, np.arange(1500)), classes, queries, Settings())
+    assert (len(evidence.ids), evidence.surest.sum(), evidence.source) == (1800, 300, "the val split")
+    assert chances.mean() == pytest.approx((labels[:, 0] == truth).mean(), abs=0.1)
+    assert calibration.accuracy(Settings()) == pytest.approx((labels[:, 0] == truth).mean(), abs=0.06)
+
+
 def test_repetition_is_told_from_clouds_of_any_dimension():
     points, classes, _ = shots(96, 1)
     assert repetition(points.__getitem__, classes) == 1

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from nearvote.evaluation.labelling import Prediction
 
 _NEIGHBORS = 3
+_SHOWN = 0.005  # the table leaves out a guess whose chance would read 0.00
 _NEIGHBOR_FIELDS = ("id", "name", "label", "distance")
 
 
@@ -81,7 +82,12 @@ def _print_table(predictions: "list[Prediction]") -> None:
             one.input,
             str(one.label) if one.known else f"unknown ({one.label}?)",
             f"{one.confidence:.2f}",
-            *[", ".join(f"{guess.label} ({guess.confidence:.2f})" for guess in one.top[1:])] * has_others,
+            *[
+                ", ".join(
+                    f"{guess.label} ({guess.confidence:.2f})" for guess in one.top[1:] if guess.confidence >= _SHOWN
+                )
+            ]
+            * has_others,
             ", ".join(
                 f"{near.name or f'#{near.id}'} ({near.label}, {figure(near.distance)})"
                 for near in one.neighbors[:_NEIGHBORS]

@@ -104,6 +104,11 @@ class Evaluation:
     precision: float = 0.95  # that each setting's threshold is to reach
 
     @property
+    def is_by_effort(self) -> bool:
+        """Whether all settings are encoders under exact search, so that recall says nothing."""
+        return all(setting.effort and setting.recall == 1 for setting in self.settings)
+
+    @property
     def settings(self) -> list[Setting]:
         """The figures, by target and then by recall."""
         return [run.setting for run in self.runs]

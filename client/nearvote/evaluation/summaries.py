@@ -22,7 +22,7 @@ SURE_SCORE = 0.9  # a suspect's score is 2p - 1, where p is the chance that its 
 
 def settings_table(evaluation: Evaluation, *, full: bool = False) -> Table:
     """A row for each setting. Those that no other beats on both accuracy and speed are marked."""
-    settings = evaluation.settings
+    settings, by_effort = evaluation.settings, evaluation.is_by_effort
     decimals = 1 if evaluation.count <= 1000 else 2
     cells: dict[str, Callable[[Setting], str] | None] = {
         "Index": lambda s: s.target,
@@ -30,15 +30,15 @@ def settings_table(evaluation: Evaluation, *, full: bool = False) -> Table:
         "Kind": lambda s: s.kind,
         "Metric": lambda s: s.metric,
         "k": lambda s: str(s.k),
-        "Asked": lambda s: "exact" if s.recall == 1 else f"{s.recall:g}",
-        "Recall": lambda s: f"{s.measured_recall:.3f}",
+        "Asked": None if by_effort else lambda s: "exact" if s.recall == 1 else f"{s.recall:g}",
+        "Recall": None if by_effort else lambda s: f"{s.measured_recall:.3f}",
         "Accuracy": lambda s: percent(s.accuracy, decimals),
         "Unknown": (lambda s: percent(s.unknown)) if any(s.unknown for s in settings) else None,
         "Batch q/s": lambda s: figure(s.throughput),
         "p50 ms": lambda s: figure(s.latency.p50_ms),
         "p99 ms": lambda s: figure(s.latency.p99_ms),
         "95% interval": (lambda s: " to ".join(percent(end) for end in s.accuracy_interval)) if full else None,
-        "Agrees with exact": (lambda s: percent(s.agreement, decimals)) if full else None,
+        "Agrees with exact": (lambda s: percent(s.agreement, decimals)) if full and not by_effort else None,
         "Size": lambda s: filesize.decimal(s.size_bytes),
     }
     shown = {column: cell for column, cell in cells.items() if cell}

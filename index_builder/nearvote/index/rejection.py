@@ -29,7 +29,9 @@ def measure_threshold(snapshot: Snapshot, share: float, threads: int) -> float |
         return None
     # A reference lies nearer to its own scene's shots, and under a metric fitted on it, than a new image would.
     evidence = evidence_of(snapshot, threads)
-    nearest = evidence.distances[:, 0] if snapshot.geometry.learned or not evidence.is_shuffled else np.empty(0)
+    nearest = (
+        evidence.distances[evidence.surest, 0] if snapshot.geometry.learned or not evidence.is_shuffled else np.empty(0)
+    )
     if not len(nearest := nearest[nearest > 0]):
         nearest = _nearest_others(snapshot, share, threads)
     # This method's quantile is the one that a further value passes with the chance `share`, also in a small sample.

@@ -13,6 +13,8 @@ from nearvote.voting.signals import DEPTH, SIGNALS, weigh
 # The weights without evidence, as with one reference a class: a clear lead is likely right, a far neighbour less so.
 _PRIOR = np.array([[0, 0.25, 0.25, 0.5, 0, 0, 0, -0.5], [-0.5, 0.25, 0.25, 0.5, 0, 0, 0, -0.5]])
 _STIFFNESS = np.array([0.1, 2, 2, 2, 2, 2, 2, 2])  # how firmly each weight is held to its prior
+# A small held-out set tells how sure to be overall. How each signal counts is better told by the many references.
+_HELD_STIFFNESS = np.array([10, 100, 100, 100, 100, 100, 100, 100])
 _USUAL_SPREAD = 0.15
 _MOST_REMEMBERED = 64
 _NO_SIGNALS = np.empty((0, SIGNALS))
@@ -38,12 +40,13 @@ class Calibration:
         self._truth = positions[evidence.ids]
         self._positions = np.where(evidence.neighbors < 0, -1, positions[evidence.neighbors]).astype(np.int32)
         self._distances = evidence.distances.astype(np.float64)
+        self._held, self._surest = evidence.held, evidence.surest
         self._sizes, self._wider = sizes, wider
         self._scales: tuple[float, float] = _scales(evidence) if wider is None else wider._scales
         self._models: dict[tuple[object, ...], Array] = {}
 
     def __len__(self) -> int:
-        return len(self._truth)
+        return int(self._surest.sum())
 
     def chances(
         self, positions: Array, distances: Array, winners: Array, shares: Shares, rule: Rule, classes: int
@@ -53,7 +56,11 @@ class Calibration:
 
     def accuracy(self, rule: Rule) -> float:
         """The share of the evidence that the vote labels rightly."""
-        return float((vote(self._positions, self._distances, self._sizes, self._within(rule)) == self._truth).mean())
+        return float(
+            (vote(self._positions, self._distances, self._sizes, self._within(rule)) == self._truth)[
+                self._surest
+            ].mean()
+        )
 
     def log_loss(self, rule: Rule) -> float:
         """How surprising the evidence's true classes are: a steadier measure than accuracy, where errors are few."""
@@ -61,7 +68,7 @@ class Calibration:
         winners, shares = share_out(self._positions, self._distances, self._sizes, rule)
         chances = self.chances(self._positions, self._distances, winners, shares, rule, len(self._sizes))
         given = np.bincount(shares.rows, chances * (shares.positions == self._truth[shares.rows]))
-        return float(-np.log(np.maximum(given, 1e-3)).mean())
+        return float(-np.log(np.maximum(given[self._surest], 1e-3)).mean())
 
     def _within(self, rule: Rule) -> _Rule:
         return _Rule(min(rule.k, self._positions.shape[1], DEPTH), rule.weights, rule.ties, rule.balance)
@@ -88,7 +95,11 @@ class Calibration:
         # A later class is tried only if all before it were wrong. Any model's chances give that order.
         tried = ~won & (chances >= np.bincount(rows, chances * right)[rows])
         for turn, chosen in enumerate((won, tried)):
-            model[turn] = _logistic(signals[chosen], right[chosen], model[turn])
+            stiffness = _STIFFNESS
+            for part in (~self._held[rows], self._held[rows]):
+                if part.any():
+                    model[turn] = _logistic(signals[chosen & part], right[chosen & part], model[turn], stiffness)
+                    stiffness = _HELD_STIFFNESS
         return model
 
 
@@ -116,18 +127,18 @@ def _scales(evidence: Evidence) -> tuple[float, float]:
     return float(np.median(apart[:, 0])), max(step, _USUAL_SPREAD / 10) if step else _USUAL_SPREAD
 
 
-def _logistic(signals: Array, right: Array, prior: Array) -> Array:
+def _logistic(signals: Array, right: Array, prior: Array, stiffness: Array) -> Array:
     """The most probable weights under a Gaussian prior, by Newton's method with halved steps."""
 
     def cost(weights: Array) -> float:
         logits = signals @ weights
-        return float((np.logaddexp(0, logits) - right * logits).sum() + _STIFFNESS @ (weights - prior) ** 2 / 2)
+        return float((np.logaddexp(0, logits) - right * logits).sum() + stiffness @ (weights - prior) ** 2 / 2)
 
     weights, least = prior, cost(prior)
     for _ in range(50):
         chances = (1 + np.tanh(signals @ weights / 2)) / 2
-        slope = signals.T @ (chances - right) + _STIFFNESS * (weights - prior)
-        step = np.linalg.solve((signals.T * (chances * (1 - chances))) @ signals + np.diag(_STIFFNESS), slope)
+        slope = signals.T @ (chances - right) + stiffness * (weights - prior)
+        step = np.linalg.solve((signals.T * (chances * (1 - chances))) @ signals + np.diag(stiffness), slope)
         if step @ slope < 1e-6:
             break
         while (reached := cost(weights - step)) > least:

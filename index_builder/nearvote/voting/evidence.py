@@ -22,7 +22,7 @@ Search: TypeAlias = Callable[[Array, int], Found]
 """Gives the ids and distances of the k nearest references of (n, d) features."""
 
 SAMPLE = 2000  # images; an accuracy is then right to about a point
-_ENOUGH = 200  # a smaller held-out set is topped up from the references
+_ENOUGH = 200  # held-out images that give an accuracy on their own
 _FOLDS = 5
 _MOST_SKIPPED = 1024  # neighbours of a reference's own group that a search looks past
 _CHUNK_VALUES = 1 << 22
@@ -91,6 +91,7 @@ class Evidence(NamedTuple):
     ids: Array  # (m,): the reference that was the query; for a held-out image, some reference of its class
     neighbors: Array  # (m, depth) ids, nearest first; -1 where a row has run out
     distances: Array  # (m, depth) float32
+    held: Array  # (m,): whether the image is a held-out one
     source: str = _SHUFFLED  # where the images came from, in words
     typical: float = 1.0  # the distance to a nearest neighbour
 
@@ -98,6 +99,11 @@ class Evidence(NamedTuple):
     def is_shuffled(self) -> bool:
         """Whether each image is a reference that was kept apart from nothing but itself and its copies."""
         return self.source == _SHUFFLED
+
+    @property
+    def surest(self) -> Array:
+        """The rows to take a figure such as an accuracy from: the held-out images if they are enough, else all."""
+        return self.held if self.held.sum() >= _ENOUGH else np.ones_like(self.held)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -110,7 +116,7 @@ class Evidence(NamedTuple):
             place = np.s_[start : start + len(part.ids), : part.neighbors.shape[1]]
             neighbors[place], distances[place] = part.neighbors[:, :depth], part.distances[:, :depth]
             start += len(part.ids)
-        return cls(ids, neighbors, distances)
+        return cls(ids, neighbors, distances, np.concatenate([np.empty(0, np.bool_), *(part.held for part in parts)]))
 
     def among(self, allowed: Array) -> Self:
         """What is left if only some references exist: those whose ids `allowed` is set for."""
@@ -122,7 +128,7 @@ class Evidence(NamedTuple):
         rows = np.flatnonzero(kept.any(axis=1))
         at = rows[:, None], np.argsort(~kept[rows], axis=1, kind="stable")[:, :DEPTH]
         neighbors, distances = np.where(kept[at], self.neighbors[at], -1), self.distances[at] * kept[at]
-        return self._replace(ids=self.ids[rows], neighbors=neighbors, distances=distances)
+        return self._replace(ids=self.ids[rows], neighbors=neighbors, distances=distances, held=self.held[rows])
 
     def export(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """The JSON settings and the arrays that `restore` takes."""
@@ -131,12 +137,20 @@ class Evidence(NamedTuple):
             "ids": self.ids,
             "neighbors": narrow,
             "distances": self.distances,
+            "held": self.held,
         }
 
     @classmethod
     def restore(cls, settings: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
         """The inverse of `export`."""
-        return cls(arrays["ids"], arrays["neighbors"], arrays["distances"], settings["source"], settings["typical"])
+        return cls(
+            arrays["ids"],
+            arrays["neighbors"],
+            arrays["distances"],
+            arrays["held"],
+            settings["source"],
+            settings["typical"],
+        )
 
 
 def gather_evidence(labelled: Labelled, search: Search, refit: Callable[[Array], Search] | None = None) -> Evidence:
@@ -148,11 +162,12 @@ def gather_evidence(labelled: Labelled, search: Search, refit: Callable[[Array],
     parts = [] if labelled.holdout is None else [_held_out(labelled, labelled.holdout, search)]
     held = sum(len(part.ids) for part in parts)
     sources = ["the val split"] * bool(held)
-    if held < _ENOUGH and len(labelled.ids) > 1:
-        count = min(_ENOUGH - held if held else SAMPLE, len(labelled.ids))
+    if held < SAMPLE // 2 and len(labelled.ids) > 1:  # too few to fit a calibration on alone
+        count = min(SAMPLE - held, len(labelled.ids))
         apart = round(count * labelled.repetition)
         kept_together = "look-alikes" if labelled.groups is None else "groups"
-        sources.append(f"references with their {kept_together} held out too" if apart else _SHUFFLED)
+        if held < _ENOUGH:
+            sources.append(f"references with their {kept_together} held out too" if apart else _SHUFFLED)
         for size, grouped in ((apart, True), (count - apart, False)):
             if size and refit is None:
                 parts += _left_out(labelled, size, grouped, search)
@@ -161,7 +176,7 @@ def gather_evidence(labelled: Labelled, search: Search, refit: Callable[[Array],
     evidence = Evidence.joined(parts)._replace(source=" and ".join(sources) or _SHUFFLED)
     # The only reference of a class can't be labelled rightly without itself, which says nothing of a new image.
     alone = np.isin(evidence.ids, labelled.ids[np.bincount(labelled.classes)[labelled.classes] == 1])
-    alone[:held] = False
+    alone &= ~evidence.held
     # Where all are alone, their distances still give the scale.
     typical = evidence.distances[:, 0][evidence.distances[:, 0] > 0]
     return evidence.keeping(~alone[:, None])._replace(typical=float(np.median(typical)) if len(typical) else 1.0)
@@ -177,7 +192,7 @@ def _held_out(labelled: Labelled, holdout: Holdout, search: Search) -> Evidence:
     standing_in = labelled.ids[np.argsort(labelled.classes, kind="stable")[members]]
     found = search(holdout.features[rows], min(DEPTH, len(labelled.ids)))
     unseen = (found.distances[:, :1] > 0) | (holdout.features.shape[1] < WIDE)
-    return _evidence(standing_in, found).keeping(unseen)
+    return _evidence(standing_in, found, held=True).keeping(unseen)
 
 
 def _left_out(labelled: Labelled, count: int, grouped: bool, search: Search) -> Iterator[Evidence]:
@@ -212,8 +227,8 @@ def _cross_validated(
             yield _evidence(labelled.ids[rows], search(labelled.fetch(rows), min(DEPTH, int(kept.sum()))))
 
 
-def _evidence(ids: Array, found: Found) -> Evidence:
-    return Evidence(ids, found.ids, found.distances.astype(np.float32))
+def _evidence(ids: Array, found: Found, held: bool = False) -> Evidence:
+    return Evidence(ids, found.ids, found.distances.astype(np.float32), np.full(len(ids), held))
 
 
 def _sample(rows: Array, count: int) -> Array:

@@ -78,9 +78,8 @@ def _plots(evaluation: Evaluation) -> dict[str, Any]:
         for s in settings
     ]
     recall = [plots.Point(styles[s.target], s.throughput, s.measured_recall, None, s.recall == 1) for s in settings]
-    by_effort = all(s.effort and s.recall == 1 for s in settings)  # where recall would be a flat line
     rates = [point._replace(x=s.throughput) for point, s in zip(accuracy, settings, strict=True)]
-    second, quality = (rates, "Accuracy") if by_effort else (recall, "Recall")
+    second, quality = (rates, "Accuracy") if evaluation.is_by_effort else (recall, "Recall")
     return {
         "legend": list({_caption(s): styles[s.target] for s in settings}.items()),
         "latency_plot": plots.trade_off(accuracy, "Median latency of one query, ms", "Accuracy", lower_is_faster=True),
