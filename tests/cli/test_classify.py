@@ -15,6 +15,7 @@ from nearvote.index import Index
 from nearvote.server import running
 from tests import oracle
 from tests.evaluation.support import plurality
+from tests.voting.scenes import MEANS, cloud
 
 
 def test_json_holds_the_brute_force_answer_and_a_server_prints_the_same(nearvote, shop):
@@ -63,12 +64,14 @@ def test_the_table_has_a_line_for_each_input_and_marks_the_unknown(nearvote, sho
     assert unknown.split()[:2] == ["white.png", "unknown"]
 
 
-def test_top_gives_the_likeliest_labels_in_every_form(nearvote, shop):
-    index = Index.open("shop")
-    doubtful = shop[index.classify(shop, 20).top(2)[1][:, 1].argmax()]
-    labels, chances = index.classify(doubtful, 20).top(2)
+def test_top_gives_the_likeliest_labels_in_every_form(nearvote):
+    points, classes = cloud(300, 1)
+    index = Index.build(points, np.array(list("abcdefghijkl"))[classes])
+    index.save("letters")
+    np.save("between.npy", MEANS[:2].mean(axis=0))
+    labels, chances = index.classify(np.load("between.npy"), 20).top(2)
     (best, other), (sure, less) = labels[0].tolist(), chances[0].tolist()
-    line = f"classify shop {doubtful} --top 2 -k 20"
+    line = "classify letters between.npy --top 2 -k 20"
     (row,) = json.loads(nearvote(f"{line} --json").out)
     assert row["top"] == [{"label": best, "confidence": sure}, {"label": other, "confidence": less}]
     assert row["confidence"] == sure
