@@ -32,7 +32,7 @@ def test_json_holds_the_brute_force_answer_and_a_server_prints_the_same(nearvote
         np.mean(labels[i] == row["label"]) for i, row in zip(ids, rows, strict=True)
     ]
     assert [[near["distance"] for near in row["neighbors"]] for row in rows] == distances.tolist()
-    assert rows[0]["neighbors"][0] == {"id": 0, "name": "Bag/001.png", "label": "Bag", "distance": 0}
+    assert rows[0]["neighbors"][0] == {"id": 0, "name": "Bag/001.png", "label": "Bag", "distance": 0, "attributes": {}}
     with running({"shop": "shop"}) as server:
         assert nearvote(f"classify {server.address}/shop photos --json --k 3").out == out
         nearvote(f"classify {server.address}/shpo photos", fails="shpo")

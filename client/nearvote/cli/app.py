@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from nearvote.cli.audit import audit
-from nearvote.cli.build import build
+from nearvote.cli.build import build, compact, rebuild
 from nearvote.cli.change import add, remove, set_defaults
 from nearvote.cli.classify import classify
 from nearvote.cli.demo import demo
@@ -32,9 +32,12 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "add": add,
     "remove": remove,
     "set": set_defaults,
+    "rebuild": rebuild,
+    "compact": compact,
     "info": info,
 }
-_OFFLINE = {"build", "classify", "evaluate", "tune", "audit", "add"}  # a server keeps nothing of its callers' pictures
+# These share the cache of embeddings. A server keeps nothing of its callers' pictures.
+_OFFLINE = {"build", "rebuild", "classify", "evaluate", "tune", "audit", "add"}
 
 
 @contextmanager

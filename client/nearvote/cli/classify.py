@@ -23,6 +23,7 @@ def classify(
     top: Annotated[int, Option(min=1, metavar="N", help="Show the N likeliest labels.")] = 1,
     json: options.Json = False,
     csv: Annotated[bool, Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")] = False,
+    filtering: options.Filtering,
     voting: options.Voting,
     recall: options.Recall = None,
     nprobe: Annotated[int | None, Option(metavar="N", help="Cells to search, for ivf, in place of --recall.")] = None,
@@ -35,9 +36,8 @@ def classify(
     from nearvote.evaluation.labelling import label_files
 
     with access.open(target) as opened:
-        predictions = label_files(
-            opened.classifier, inputs, skip_bad=bool(skip_bad), top=top, recall=recall, nprobe=nprobe, **voting.given()
-        )
+        overrides = {"recall": recall, "nprobe": nprobe, **voting.given(), **filtering.resolved(opened.classifier.info)}
+        predictions = label_files(opened.classifier, inputs, skip_bad=bool(skip_bad), top=top, **overrides)
     if json:
         print_json(
             [

@@ -1,6 +1,7 @@
 """`nearvote info`."""
 
 from dataclasses import asdict
+from pathlib import Path
 
 from nearvote.cli import options
 from nearvote.cli.printing import print_json, print_table
@@ -11,9 +12,13 @@ def info(target: options.TargetText, *, json: options.Json = False, access: opti
     from nearvote.evaluation import summaries
     from nearvote.evaluation.targets import describe
 
-    access.mmap = True  # a description needs none of the references in memory
-    with access.open(target) as opened:
-        described = describe(opened)
+    if Path(target).exists():
+        from nearvote.index import stored_info
+
+        described = {target: stored_info(target)}
+    else:
+        with access.open(target) as opened:
+            described = describe(opened)
     if json:
         objects = {name: asdict(one) for name, one in described.items()}
         print_json(objects.get(target, objects))

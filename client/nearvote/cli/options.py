@@ -13,6 +13,7 @@ from nearvote.cli.groups import Group
 
 if TYPE_CHECKING:
     from nearvote.client import Tls
+    from nearvote.contract import IndexInfo
     from nearvote.evaluation import Target
 
 # The contract has these too, but importing it loads numpy. A test holds the two together.
@@ -153,6 +154,42 @@ class Voting(Group):
     max_distance: Annotated[
         float | None, Option(metavar="DISTANCE", help="Mark an image as unknown if nothing is this near. inf is off.")
     ] = None
+
+
+@dataclass
+class Filtering(Group):
+    """Which references count."""
+
+    classes: Annotated[
+        list[str] | None, Option("--classes", metavar="A,B", help="Only the references of these classes.")
+    ] = None
+    where: Annotated[
+        list[str] | None,
+        Option("--where", metavar="NAME=A,B", help="Only those with one of these values. Repeat it for more names."),
+    ] = None
+
+    def resolved(self, info: "Callable[[], IndexInfo]") -> dict[str, Any]:
+        """The arguments `classes` and `where`, as far as they were given, for the index that `info` describes."""
+        chosen: dict[str, Any] = {}
+        if self.classes:
+            labels = {str(label): label for label in info().classes}
+            # A label may hold a comma itself.
+            words = [word for text in self.classes for word in ([text] if text in labels else _words(text))]
+            if unknown := [word for word in words if word not in labels]:
+                raise BadParameter(f"the index has no class {unknown[0]!r}.", param_hint="--classes")
+            chosen["classes"] = [labels[word] for word in words]
+        for condition in self.where or ():
+            name, is_given, text = condition.partition("=")
+            if not is_given:
+                raise BadParameter(
+                    f"give a name and its values, such as store=oslo, not {condition!r}.", param_hint="--where"
+                )
+            chosen.setdefault("where", {}).setdefault(name.strip(), []).extend(dict.fromkeys([text, *_words(text)]))
+        return chosen
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",")]
 
 
 @dataclass

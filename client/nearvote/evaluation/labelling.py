@@ -28,6 +28,7 @@ class Neighbor:
     name: str | None
     label: int | str
     distance: float
+    attributes: dict[str, int | str]  # those that it has
 
 
 @dataclass(frozen=True)
@@ -108,5 +109,7 @@ def _predictions(inputs: list[str], votes: Votes, top: int) -> Iterator[Predicti
 
 def _neighbors(found: Neighbors) -> Iterator[list[Neighbor]]:
     names = np.full(found.ids.shape, None) if found.names is None else found.names
-    for row in zip(found.ids.tolist(), names.tolist(), found.labels.tolist(), found.distances.tolist(), strict=True):
-        yield list(map(Neighbor, *row))
+    columns = found.ids.tolist(), names.tolist(), found.labels.tolist(), found.distances.tolist()
+    for query, row in enumerate(zip(*columns, strict=True)):
+        held = [{name: values[query, rank] for name, values in found.attributes.items()} for rank in range(len(row[0]))]
+        yield list(map(Neighbor, *row, [{k: v for k, v in one.items() if v is not None} for one in held]))

@@ -35,7 +35,7 @@ def labelled_pictures(info: IndexInfo, paths: Sequence[str], label: str) -> Data
         names += [file.relative_to(above).as_posix() for file in found]
     if not files:
         raise DatasetError(f"There is no picture in {some(paths)}.")
-    labels = from_text(np.full(len(files), label), keep_text=isinstance(info.classes[0], str))
+    labels = from_text(np.full(len(files), label), keep_text=any(isinstance(one, str) for one in info.classes[:1]))
     return Dataset(Pictures.of(files), labels, np.array(names, object))
 
 
@@ -71,6 +71,8 @@ class Source:
         """The images to score an index on. Indexes of one shape share them."""
         from nearvote.contract.labels import check_same_type
 
+        if not info.classes:
+            raise DatasetError("The index is empty, so there is nothing to score. Add references to it first.")
         key = info.shape, info.columns, repr(info.choices), type(info.classes[0])
         if key not in self._loaded:
             data = self._load(info)

@@ -250,10 +250,12 @@ def info_table(name: str, info: IndexInfo) -> Table:
     classes = [f"{label} ({size:,})" for label, size in zip(info.classes, info.class_sizes, strict=True)]
     rows = {
         "References": f"{info.count:,}",
-        "Classes": f"{len(classes):,}: {some(classes, TOP)}",
+        "Classes": f"{len(classes):,}: {some(classes, TOP)}" if classes else "0",
         "Input": _form(info),
         "Search": f"{_metric(info)}, {info.kind}, normalize {info.normalize}, {counted(info.shards, 'shard')}",
         "Defaults": defaults(info),
+        **({"Attributes": some(info.attributes, TOP)} if info.attributes else {}),
+        **({"Pictures": "kept"} if info.keeps_pictures else {}),
         "Size": filesize.decimal(info.size_bytes),
         "Version": info.version,
     }
@@ -261,6 +263,8 @@ def info_table(name: str, info: IndexInfo) -> Table:
 
 
 def _form(info: IndexInfo) -> str:
+    if not info.shape:
+        return "any images, as the first add decides"
     if len(info.shape) == 1:
         return f"vectors of {info.shape[0]:,}"
     return f"{'x'.join(map(str, info.shape))} images as {info.features}" + (f" ({info.effort})" if info.effort else "")

@@ -30,7 +30,7 @@ def open_target(text: str, *, threads: int | None = None, mmap: bool = False, **
     if Path(text).exists():
         from nearvote.index import Index
 
-        yield Target(text, Index.open(text, threads=threads, mmap=mmap), Path(text))
+        yield Target(text, Index.open(text, threads=threads, mmap=mmap).pinned(), Path(text))
     elif served := _SERVED.fullmatch(text):
         from nearvote.client import Client
 
