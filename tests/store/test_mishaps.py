@@ -8,7 +8,7 @@ import pytest
 
 from nearvote.index import MANIFEST, Index
 from nearvote.store.manifest import OpenManifest, files_of
-from tests.index import mishaps
+from tests.store import mishaps
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
 
