@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from threading import Lock, RLock
 
@@ -76,8 +76,12 @@ def run_parts(work: Callable[[slice], object], count: int, part_size: int, threa
         finally:
             waiting.clear()
 
-    helpers = [_pool().submit(drain) for _ in range(min(threads, len(waiting)) - 1)]
+    helpers = []
     try:
+        if (more := min(threads, len(waiting)) - 1) > 0:
+            with suppress(RuntimeError):  # the pool takes no work once the interpreter has begun to exit
+                for _ in range(more):
+                    helpers.append(_pool().submit(drain))
         drain()
     finally:
         started = [helper for helper in helpers if not helper.cancel()]

@@ -80,6 +80,12 @@ def write_atomically(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
         scratch.unlink(missing_ok=True)
 
 
+def flush_folder(folder: Path) -> None:
+    """Wait until the names that were given or taken in a folder are on disk."""
+    opened = Descriptor(folder)
+    os.fsync(opened.number)
+
+
 def scratch_file(folder: Path) -> Path:
     """A fresh name that the next writer will clear, should this one be killed."""
     return folder / f"nearvote-{secrets.token_hex(8)}.partial"

@@ -45,8 +45,10 @@ def stored_state(folder: Path, must_exist: bool = False) -> tuple[str | None, st
                 raise
             return None, None
         try:
-            changes = log.read() if (log := manifest.open_log()) else []
-            return manifest.identity, changes[-1].version if changes else manifest.content["version"]
+            if log := manifest.open_log():
+                log.read()
+                log.check_end()
+            return manifest.identity, log.version if log else manifest.content["version"]
         except DamagedIndexError:
             if manifest.is_current():
                 raise

@@ -13,8 +13,9 @@ from pathlib import Path
 
 import xxhash
 
+from nearvote.contract import StorageError
 from nearvote.store.changes import Change, decode_changes, encode_changes
-from nearvote.store.files import OWNED, Descriptor, damaged, file_errors, missing
+from nearvote.store.files import OWNED, Descriptor, damaged, file_errors, flush_folder, missing
 
 _MARK = b"\xf7nvl"
 _HEADER = struct.Struct("<4sQQ")  # the mark, the length of what follows, and its XXH3 seeded with the record's offset
@@ -22,13 +23,15 @@ _HEADER = struct.Struct("<4sQQ")  # the mark, the length of what follows, and it
 _AHEAD = 1 << 18
 _BLOCK = 1 << 24
 
+UNSURE = "The change may or may not have been made."
+
 flush = getattr(os, "fdatasync", os.fsync)
 
 
 class Log:
     """An open log, read as far as `end`. Only the holder of the folder's lock may append."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, version: str) -> None:
         self.path = path
         if not OWNED.fullmatch(path.name) or not path.is_file():
             raise missing(path)
@@ -36,17 +39,19 @@ class Log:
             self._file = Descriptor(path)
         self._writing: Descriptor | None = None
         self.end = self.changes = 0
+        self.version = version  # of the index, after the changes before `end`
         self.is_sealed = False  # its last record says that a new manifest is coming
-        self._flushed = 0  # how far this process knows it to be on disk
+        self._flushed: int | None = None  # how far this process knows it to be on disk
         self._is_clean = False  # whether only zeros follow the end
 
     @classmethod
-    def create(cls, folder: Path, changes: Sequence[Change]) -> "Log":
+    def create(cls, folder: Path, version: str, changes: Sequence[Change]) -> "Log":
         """A new log, which no manifest names yet."""
         path = folder / f"nearvote-{secrets.token_hex(8)}.log"
         with file_errors("write", path):
             path.touch(exist_ok=False)
-        log = cls(path)
+        log = cls(path, version)
+        log._flushed = 0
         if changes:
             log.append(changes)
         return log
@@ -62,7 +67,7 @@ class Log:
             while (record := self._record(self.end)) is not None:
                 found = decode_changes(record)
                 changes += found
-                self._advance(len(record), len(found))
+                self._advance(len(record), found)
         return changes
 
     def check_end(self) -> None:
@@ -83,39 +88,51 @@ class Log:
             digest.update(piece)
         length = sum(map(len, pieces))
         record = b"".join([_HEADER.pack(_MARK, length, digest.intdigest()), *pieces])
+        self.settle()
         with file_errors("write", self.path):
             self._writing = self._writing or Descriptor(self.path, os.O_WRONLY)
             file = self._writing.number
-            if not self._is_clean or self._flushed < self.end or self.has_news():
-                self._clean(file)
+            if not self._is_clean or self.has_news():  # a killed writer may have left a part of a record
+                self.check_end()
+                os.ftruncate(file, self.end)
             self._is_clean = False
             try:
-                done = 0
-                while done < len(record):
-                    done += os.pwrite(file, memoryview(record)[done:], self.end + done)
-                if os.fstat(file).st_size == self.end + done:
-                    with suppress(OSError):  # a disk with room for the record alone
-                        os.pwrite(file, bytes(_AHEAD), self.end + done)
-                flush(file)
+                self._write(file, record)
             except OSError:
                 with suppress(OSError):
                     os.ftruncate(file, self.end)
                 raise
-        self._advance(length, len(changes))
+        # The record is whole, and others may have read it, so it must stay whatever happens now.
+        try:
+            if os.fstat(file).st_size == self.end + len(record):
+                with suppress(OSError):  # a disk with room for the record alone
+                    os.pwrite(file, bytes(_AHEAD), self.end + len(record))
+            flush(file)
+        except OSError as error:
+            with suppress(OSError):  # the system takes the pages for written, and the next flush would pass them over
+                self._write(file, record)
+            raise StorageError(f"Can't write {self.path}: {error.strerror}. {UNSURE}") from error
+        self._advance(length, changes)
         self._flushed, self._is_clean = self.end, True
 
-    def _clean(self, file: int) -> None:
-        """Drop what a killed writer left after the end, and flush what it left before."""
-        if os.pread(self._file.number, _HEADER.size, self.end).strip(b"\0") or not self._is_clean:
-            self.check_end()
-            os.ftruncate(file, self.end)
-        if self.end:
-            flush(file)
+    def settle(self) -> None:
+        """Wait until all that was read is on disk, since whoever wrote it may have died before its own flush."""
+        if self._flushed != self.end:
+            with file_errors("write", self.path):
+                if self._flushed is None:  # the same goes for the manifest that names this log
+                    flush_folder(self.path.parent)
+                flush(self._file.number)
+            self._flushed = self.end
 
-    def _advance(self, length: int, changes: int) -> None:
-        self.end += _HEADER.size + length
-        self.changes += changes
-        self.is_sealed = not changes
+    def _write(self, file: int, record: bytes) -> None:
+        done = 0
+        while done < len(record):
+            done += os.pwrite(file, memoryview(record)[done:], self.end + done)
+
+    def _advance(self, length: int, changes: Sequence[Change]) -> None:
+        end, count = self.end + _HEADER.size + length, self.changes + len(changes)
+        version = changes[-1].version if changes else self.version
+        self.end, self.changes, self.version, self.is_sealed = end, count, version, not changes
 
     def _record(self, offset: int) -> bytes | None:
         header = os.pread(self._file.number, _HEADER.size, offset)

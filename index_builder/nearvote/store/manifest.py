@@ -75,7 +75,7 @@ class OpenManifest:
 
     def open_log(self) -> Log | None:
         """Its log, unread."""
-        return Log(self._folder / name) if (name := self.content["log"]) else None
+        return Log(self._folder / name, self.content["version"]) if (name := self.content["log"]) else None
 
 
 def as_folder(path: Location) -> Path:

@@ -21,10 +21,14 @@ from nearvote.store.snapshot import Shown, Snapshot
 Plan: TypeAlias = Callable[[Snapshot], Change | Array]
 """Checks a change against the latest snapshot. Where there is nothing to change, it gives just the caller's ids."""
 
-_RETRY_SECONDS = 5  # after a compaction has failed, as on a full disk
+# What has failed, as on a full disk, waits ten times as long as it took, within these bounds.
+_RETRY_SECONDS, _MOST_RETRY_SECONDS = 5, 300
 _PAUSE_SECONDS = 0.02  # without a change, which ends a burst
 _BURST = 16  # times its usual size, to which a tail may grow in a burst
 _FEW_CHANGES = 8  # that writers wait for while a compaction catches up
+_RECEIPTS = 1 << 15  # the latest request ids that a compaction keeps
+
+COMPACTION_FAILED = "A compaction failed, and no change is lost: %s"
 
 _log = logging.getLogger("nearvote")
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
@@ -46,17 +50,41 @@ class Upkeep(Protocol):
         """The same with that among its parts, to be stored."""
 
 
+class Attempts:
+    """Work that no caller asked for. Its failure is only logged, and puts the next attempt off."""
+
+    def __init__(self, warning: str) -> None:
+        self._warning, self._next = warning, 0.0
+
+    def is_due(self) -> bool:
+        """Whether the pause after the last failure is over."""
+        return time.monotonic() >= self._next
+
+    def put_off(self, seconds: float) -> None:
+        """Pause for so long."""
+        self._next = time.monotonic() + seconds
+
+    def make(self, work: Callable[[], object]) -> None:
+        """Try once."""
+        start = time.monotonic()
+        try:
+            work()
+        except Exception as error:
+            self.put_off(min(max(_RETRY_SECONDS, 10 * (time.monotonic() - start)), _MOST_RETRY_SECONDS))
+            _log.warning(self._warning, str(error), exc_info=not isinstance(error, NearvoteError))
+
+
 class Store:
     """An index in memory. Any number of threads may read and change it."""
 
     def __init__(self, snapshot: Snapshot, upkeep: Upkeep, threads: int) -> None:
         self.snapshot, self.upkeep, self.threads = snapshot, upkeep, threads
-        self._retry_at = 0.0
+        self._merges = Attempts(COMPACTION_FAILED)
         self._reset()
         _stores.add(self)
 
     def _reset(self) -> None:
-        self._changing = threading.RLock()  # guards `snapshot` and `_journal`
+        self._changing = threading.RLock()  # guards `snapshot`, `_journal` and `_compactor`
         self._compacting = threading.Lock()
         self._compactor: threading.Thread | None = None
         self._journal: list[Change] | None = None  # the changes since the running compaction began
@@ -106,10 +134,8 @@ class Store:
             self._journal += changes
 
     def _after_change(self) -> None:
-        if (
-            self.upkeep.is_stale(self.snapshot) and self._owns_stored
-        ):  # at once, so that the same calls always give the same answers
-            self._run(self.threads)
+        if self.upkeep.is_stale(self.snapshot) and self._owns_stored:
+            self._run(self.threads)  # at once, so that the same calls always give the same answers
         self._wake()
 
     def _is_due(self, fullness: float = 1) -> bool:
@@ -124,62 +150,59 @@ class Store:
 
     def _wake(self) -> None:
         """Start a compaction if one is due and none is running."""
-        if self._compactor is None and self._is_due() and time.monotonic() >= self._retry_at:
+        if self._compactor is None and self._is_due() and self._merges.is_due():
             with self._changing:
                 if self._compactor is None:
-                    self._compactor = threading.Thread(target=self._in_background, name="nearvote-compaction")
-                    self._compactor.start()
+                    self._merges.make(self._start)
+
+    def _start(self) -> None:
+        compactor = threading.Thread(target=self._in_background, name="nearvote-compaction")
+        compactor.start()
+        self._compactor = compactor  # only now can `close` wait for it
 
     def _in_background(self) -> None:
         try:
-            with self._reporting_failure():
-                while self._is_due() and time.monotonic() >= self._retry_at:
-                    seen = None  # amid a burst of changes, one merge of a longer tail does for many
-                    while seen is not self.snapshot and not self._is_due(_BURST):
-                        seen = self.snapshot
-                        time.sleep(_PAUSE_SECONDS)
-                    self._run(1)  # the other cores are the callers'
+            while self._is_due() and self._merges.is_due():
+                seen = None  # amid a burst of changes, one merge of a longer tail does for many
+                while seen is not self.snapshot and not self._is_due(_BURST):
+                    seen = self.snapshot
+                    time.sleep(_PAUSE_SECONDS)
+                self._merges.make(lambda: self._run(1))  # the other cores are the callers'
         finally:
-            self._compactor = None
+            with self._changing:
+                self._compactor = None
+
+    def _run(self, threads: int, *, fully: bool = False) -> None:
+        with self._compacting:
+            self._compact(threads, fully)
+
+    def _compact(self, threads: int, fully: bool) -> None:
+        with self._journalling() as (base, journal):
+            merged = self._merged(base, threads, self._owns_stored, fully)
+            result, done = self._caught_up(merged, journal, threads)
+            with self._changing:
+                if self._journal is journal:
+                    result = replayed(result, journal[done:], threads)
+                    version = result.version if merged.version == base.version else new_version()
+                    self.snapshot = replace(result, shown=self.snapshot.shown, version=version)
 
     @contextmanager
-    def _reporting_failure(self) -> Iterator[None]:
+    def _journalling(self) -> Iterator[tuple[Snapshot, list[Change]]]:
+        """The snapshot to compact, and the changes that are made meanwhile, to be replayed on the result."""
         try:
-            yield
-        except Exception as error:
-            self._retry_at = time.monotonic() + _RETRY_SECONDS
-            unexpected = None if isinstance(error, NearvoteError) else error
-            _log.warning("A compaction failed, and no change is lost: %s", error, exc_info=unexpected)
-
-    def _run(self, threads: int, *, fully: bool = False, checkpoint: bool = False) -> None:
-        with self._compacting:
-            try:
-                self._compact(threads, fully, checkpoint)
-            finally:
+            with self._changing:
+                base = self.snapshot
+                self._journal = journal = list[Change]()
+            yield base, journal
+        finally:
+            with self._changing:
                 self._journal = None
-
-    def _compact(self, threads: int, fully: bool, checkpoint: bool) -> None:
-        base, journal = self._begin()
-        self._finish(self._merged(base, threads, self._owns_stored, fully), journal, threads, base)
 
     def _merged(self, base: Snapshot, threads: int, stored: bool, fully: bool) -> Snapshot:
         if stored and self.upkeep.is_stale(base):
             base = replace(self.upkeep.renewed(base, threads), version=new_version())
-        return compaction.compacted(base, compaction.plan(base, stored=stored, fully=fully), threads)
-
-    def _begin(self) -> tuple[Snapshot, list[Change]]:
-        with self._changing:
-            self._journal = []
-            return self.snapshot, self._journal
-
-    def _finish(self, merged: Snapshot, journal: list[Change], threads: int, base: Snapshot) -> None:
-        """Replay the changes that were made meanwhile on a compaction's result, and make it the latest."""
-        result, done = self._caught_up(merged, journal, threads)
-        with self._changing:
-            if self._journal is journal:
-                result = replayed(result, journal[done:], threads)
-                version = result.version if merged.version == base.version else new_version()
-                self.snapshot = replace(result, shown=self.snapshot.shown, version=version)
+        merged = compaction.compacted(base, compaction.plan(base, stored=stored, fully=fully), threads)
+        return replace(merged, receipts=merged.receipts.last(_RECEIPTS))
 
     @staticmethod
     def _caught_up(snapshot: Snapshot, journal: list[Change], threads: int) -> tuple[Snapshot, int]:
