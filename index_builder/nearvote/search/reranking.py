@@ -1,5 +1,6 @@
 """FAISS draws up a shortlist, and the exact distance re-ranks it: what the flat and IVF kinds share."""
 
+import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -49,8 +50,11 @@ def faiss_build(work: Callable[[Array], object], points: Array, threads: int) ->
         with _openmp_threads(threads):
             work(points)
 
-    with ThreadPoolExecutor(1, "nearvote-faiss") as apart:
-        apart.submit(run).result()
+    if threads == 1 or not threading.main_thread().is_alive():  # an interpreter that is exiting starts no executor
+        run()
+    else:
+        with ThreadPoolExecutor(1, "nearvote-faiss") as apart:
+            apart.submit(run).result()
 
 
 def faiss_search(index: Any, points: Array, k: int, threads: int, parameters: Any = None) -> tuple[Array, Array]:

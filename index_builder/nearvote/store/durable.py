@@ -119,7 +119,7 @@ class FolderStore(Store):
         """Leave the folder quick to open. Every change is on disk already, so a failure here loses nothing."""
         super().close()
         with self._compacting:
-            if self._needs_checkpoint(_LOG_CHANGES_AT_REST):
+            if self._needs_checkpoint(at_rest=True):
                 self._checkpoints.make(lambda: self._checkpoint(self.threads, warm=False))
 
     # Following
@@ -182,10 +182,11 @@ class FolderStore(Store):
         old = self.snapshot
         if snapshot.version == old.version or self._manifest.is_current():  # in a restored copy, ids may differ
             snapshot = replace(snapshot, shown=old.shown.after(old.next_id, snapshot.next_id))
-        # No call comes between these, and so neither another thread nor Ctrl-C.
+        closing = self._manifest, self._log  # only afterwards: with no call between, no other thread sees a mixture
         self._manifest, self._log, self.snapshot = manifest, log, snapshot
         self._is_orphaned, self._has_old_segments = False, has_old_segments
         self._journal = None  # a compaction of the old segments is of no use now
+        del closing
 
     # Writing
 
@@ -232,12 +233,12 @@ class FolderStore(Store):
 
     # Compacting
 
-    def _needs_checkpoint(self, most_changes: int = _LOG_CHANGES) -> bool:
+    def _needs_checkpoint(self, at_rest: bool = False) -> bool:
         log, snapshot = self._log, self.snapshot
         if not (self.is_writable and log and log.changes) or self._is_orphaned:
             return False
         return (
-            log.changes >= most_changes
+            log.changes >= (_LOG_CHANGES_AT_REST if at_rest else _LOG_CHANGES)
             or log.end >= _LOG_BYTES
             or self.upkeep.is_stale(snapshot)
             or self.upkeep.is_incomplete(snapshot)
