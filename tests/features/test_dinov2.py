@@ -42,12 +42,13 @@ def with_method(folder, **method):
     ],
 )
 @pytest.mark.parametrize("shape", [(7, 9), (16, 16), (101, 20), (130, 77)])
-def test_the_plain_effort_is_the_models_own_class_token(tmp_path, config, size, shape):
+def test_the_plain_effort_is_the_models_own_class_token(tmp_path, monkeypatch, config, size, shape):
     model = saved(tmp_path, dinov2(**config), size)
     images = np.random.default_rng(2).integers(0, 256, (3, *shape, 3), np.uint8)
     expected = unit(model(normalized(images, size)).pooler_output)
     encoder = create_extractor(tmp_path, effort="plain")
     np.testing.assert_allclose(encoder(images, 2), expected, atol=1e-4)
+    monkeypatch.setitem(sys.modules, "transformers", None)
     np.testing.assert_array_equal(restore_extractor(as_released(encoder))(images, 1), encoder(images, 2))
 
 
@@ -174,7 +175,7 @@ def test_weights_that_are_not_finite_are_refused(tmp_path, effort, layer):
 
 
 def test_the_real_model_agrees_with_the_reference_embeddings(data_dir, monkeypatch):
-    encoder = restore_extractor(as_released(create_extractor(DEFAULT_ENCODER, effort="plain")))
+    encoder = restore_extractor(create_extractor(DEFAULT_ENCODER, effort="plain").settings())
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # a pinned commit loads from the cache
     images = load(data_dir / "cifar-10-batches-py", "test", limit=6).images
     with np.load(data_dir / "cifar10-dinov2.npz") as reference:

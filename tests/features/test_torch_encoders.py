@@ -102,6 +102,13 @@ def test_an_index_of_the_first_release_keeps_its_pixels_and_its_pooling(tmp_path
     np.testing.assert_allclose(found, unit(model(normalized(IMAGES)).last_hidden_state[:, 0]), atol=1e-5)
 
 
+def test_a_dinov2_index_of_the_first_release_keeps_the_rounding_of_torch(tmp_path, monkeypatch):
+    monkeypatch.setattr(CHOOSE_DEVICE, lambda: (torch.device("cpu"), torch.bfloat16))
+    model = saved(tmp_path, dinov2()).to(torch.bfloat16)
+    found = restore_extractor(as_released(create_extractor(tmp_path)))(IMAGES, 1)
+    np.testing.assert_allclose(found, unit(model(normalized(IMAGES).bfloat16()).pooler_output.float()), atol=1e-5)
+
+
 def test_a_clip_with_only_a_processor_config(tmp_path):
     model, file = (
         saved(tmp_path, clip(), image_processor_type="CLIPImageProcessor"),
@@ -130,6 +137,7 @@ def test_half_precision_passes_the_probe_of_single(tmp_path, monkeypatch):
     assert half.dtype == np.float32
     assert not np.array_equal(half, single)
     assert (half * single).sum(axis=1).min() > 0.999
+    np.testing.assert_allclose(unit(create_extractor(copy)(IMAGES, 1)[:, :-256]), single, atol=1e-5)  # only if plain
 
 
 def test_plain_dinov2_goes_to_torch_where_there_is_a_gpu(tmp_path, monkeypatch):

@@ -66,7 +66,7 @@ class Encoder:
             network, _ = networks.load(files, name, fingerprint, method, inputs)
         probe = encoder._encode(network, inputs, _test_card(), 1, lambda _: None)
         if not np.isfinite(probe).all():
-            raise UnsupportedError(f"{source!r} gives embeddings that are not finite, so its weights must be damaged.")
+            raise UnsupportedError(f"{source!r} gives embeddings that are not finite, so its files must be damaged.")
         return replace(encoder, probe=base64.b64encode(probe.astype("<f2").tobytes()).decode())
 
     @classmethod

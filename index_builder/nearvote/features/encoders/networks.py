@@ -48,15 +48,25 @@ def load(files: Path, name: str, fingerprint: str, method: Method, given: Inputs
 
     inputs = given or declared_inputs(checkpoints.read_processor(files, name), name)
     architecture = Architecture.read(checkpoints.read_config(files, name))
-    if architecture and not (method == Method() and _has_cuda()):
+    is_plain, is_first_release = method == Method(), given is None
+    # Release 0.1.0 ran torch in 16 bits where it could, and only torch rounds like that.
+    prefers_torch = is_plain and _has_torch() and (is_first_release or _has_cuda())
+    if architecture and not prefers_torch:
         return Dinov2(files, name, architecture, inputs, method), inputs
-    return _torch(files, name).TorchNetwork(files, name, inputs, assume_class_token=given is None), inputs
+    network = _torch(files, name).TorchNetwork(
+        files, name, inputs, assume_class_token=is_first_release, cpu_bfloat16=is_plain
+    )
+    return network, inputs
+
+
+def _has_torch() -> bool:
+    return bool(find_spec("torch") and find_spec("transformers"))
 
 
 def _has_cuda() -> bool:
     """Whether torch can use an NVIDIA GPU. It takes seconds to import, so the driver is looked for first."""
     has_driver = sys.platform == "win32" or any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg"))
-    if not (has_driver and find_spec("torch") and find_spec("transformers")):
+    if not has_driver:
         return False
     from nearvote.features.encoders.torch_network import choose_device
 

@@ -38,8 +38,12 @@ if find_spec("torchvision"):
 class TorchNetwork:
     """Maps images to the model's pooled output, on a GPU if there is one."""
 
-    def __init__(self, folder: Path, name: str, inputs: Inputs, assume_class_token: bool) -> None:
+    def __init__(
+        self, folder: Path, name: str, inputs: Inputs, *, assume_class_token: bool, cpu_bfloat16: bool
+    ) -> None:
         self._device, self._dtype = choose_device()
+        if self._device.type == "cpu" and not cpu_bfloat16:  # which would change a label in 70 between processors
+            self._dtype = torch.float32
         model, untrained = _apart(lambda: _load(folder, name, self._dtype), 1)
         self._model = model.to(self._device).eval()
         # A ViT that was trained to classify has no pooler, and transformers fills one with random numbers.
