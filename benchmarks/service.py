@@ -171,8 +171,10 @@ def compare(index: Index, images: Array) -> None:
     for name, taken in batch.items():
         table.add(name, (2000 if "stream" in name else len(images)) / taken)
     table = Table("Ratio", "Measured", "Target")
-    table.add("p50 over the faster empty server's", p50["nearvote"] / min(p50["threads"], p50["asyncio"]), "2 at most")
-    table.add("Calls a second over its", rate["nearvote"] / max(rate["threads"], rate["asyncio"]), "0.6")
+    table.add(
+        "p50 over the faster empty server's", p50["nearvote"] / min(p50["threads"], p50["asyncio"]), "1.5 at most"
+    )
+    table.add("Calls a second over its", rate["nearvote"] / max(rate["threads"], rate["asyncio"]), "1.5")
     table.add("Batch over in process", batch["in process"] / batch["through Client"], "0.8")
     table.add("FAISS's p50 over ours", p50["faiss"] / p50["nearvote"], "10")
     table.add("Calls a second over FAISS's", rate["nearvote"] / rate["faiss"], "10")

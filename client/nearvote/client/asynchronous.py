@@ -9,6 +9,7 @@ import grpc
 
 from nearvote.client.base import BaseClient
 from nearvote.client.exchanges import Classifying, Exchange, Result, Searching
+from nearvote.client.lines import AsyncLine
 from nearvote.client.retries import Outbox
 from nearvote.contract import (
     Form,
@@ -29,6 +30,7 @@ class AsyncClient(BaseClient):
     """`Client`, awaited. Create it on the event loop that will use it. Files are read off that loop."""
 
     _grpc = grpc.aio
+    _line_type = AsyncLine
 
     async def search(self, queries: Queries, k: int | None = None, **options: Unpack[SearchOptions]) -> Neighbors:
         """Find each query's k nearest references."""
@@ -62,6 +64,8 @@ class AsyncClient(BaseClient):
     async def close(self) -> None:
         """Close the connection, and cancel the calls in progress."""
         self._closed = True
+        if self._line:
+            await self._line.close()
         await self._channel.close()
 
     async def __aenter__(self) -> Self:
@@ -69,6 +73,11 @@ class AsyncClient(BaseClient):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    def _replace_line(self, line: Any) -> None:
+        if self._line:
+            self._line.retire()
+        self._line = line
 
     async def _describe(self, index: str | None) -> pb.DescribeResponse:
         request = pb.DescribeRequest(index=index)
@@ -88,7 +97,13 @@ class AsyncClient(BaseClient):
         return result
 
     async def _unary(self, method: str, request: Any, seconds: float, exchange: Exchange[Any] | None = None) -> Any:
-        attempts = self._attempts(seconds)
+        attempts, field = self._attempts(seconds), method.lower()
+        line, written = self._line_for(request)
+        if line:
+            if (reply := await line.call(field, written)) and reply.HasField(field):
+                self._throttle.succeeded()
+                return getattr(reply, field)
+            await asyncio.sleep(self._pause_after_line(reply, attempts, exchange))
         while True:
             try:
                 reply = await self._call(method, request, attempts.seconds_left)

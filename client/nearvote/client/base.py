@@ -1,26 +1,33 @@
 """What the blocking and the asynchronous client share."""
 
 import math
+import time
+from collections.abc import Callable
 from os import PathLike
 from typing import Any
 
+import grpc
 import numpy as np
 
 from nearvote.client.channels import Tls, open_channel
 from nearvote.client.exchanges import Classes, Exchange, Memory
+from nearvote.client.lines import MOST_BYTES
 from nearvote.client.retries import Attempts, Outbox, Throttle
-from nearvote.contract import Batch, IndexInfo, InvalidInputError, NearvoteError, wire
+from nearvote.contract import Batch, IndexInfo, InvalidInputError, NearvoteError, UnavailableError, wire
 from nearvote.v1 import classifier_pb2 as pb
 from nearvote.v1.classifier_pb2_grpc import ClassifierStub
 
 _SECONDS_A_CALL = 30.0
 _SECONDS_A_QUERY = 0.25  # enough for an encoder on a busy CPU
+_LINE_SECONDS = 1.0
+_LINE_SHARE = 0.05  # of the deadline: the most that a line may cut a call short by
 
 
 class BaseClient:
     """A channel to one server, and the index that calls go to."""
 
     _grpc: Any
+    _line_type: Callable[[Callable[[Any], Any]], Any]
 
     def __init__(
         self,
@@ -45,6 +52,43 @@ class BaseClient:
         self._memory = Memory(Classes("", np.empty(0)))
         self._throttle = Throttle()
         self._closed = False
+        self._multiplex = self._channel.stream_stream(f"/{wire.SERVICE}/Multiplex", None, pb.Replies.FromString)
+        self._line: Any = None
+        self._line_ends = self._last_call = -math.inf
+        self._has_lines = True
+
+    def _line_for(self, request: Any) -> tuple[Any, bytes]:
+        """The line for a call that is small and follows closely on another, and its request as bytes.
+
+        Pictures go apart, and so to all of a host's addresses in turn: they cost a server far more than a call does.
+        """
+        if not (self._has_lines and _is_small(request)) or len(written := request.SerializeToString()) > MOST_BYTES:
+            return None, b""
+        now, line, seconds = time.monotonic(), self._line, self._seconds()
+        previous, self._last_call = self._last_call, now
+        if line and now < self._line_ends and not (line.is_broken or self._closed):
+            return line, written
+        self._has_lines = not (line and line.is_unknown)
+        life = min(_LINE_SECONDS, _LINE_SHARE * seconds)
+        if self._closed or not self._has_lines or now - previous > life:
+            self._replace_line(None)
+            return None, b""
+        line = self._line_type(lambda calls: self._multiplex(calls, timeout=seconds, metadata=self._metadata))
+        self._replace_line(line)
+        self._line_ends = now + life
+        return line, written
+
+    def _replace_line(self, line: Any) -> None:
+        self._line = line
+
+    def _pause_after_line(self, reply: pb.Reply | None, attempts: Attempts, exchange: Exchange[Any] | None) -> float:
+        """The seconds to wait before making a call apart that its line did not answer, or else the caller's error."""
+        if reply is None:
+            return 0
+        error = wire.decode_failure(reply.failure)
+        if isinstance(error, UnavailableError) and (pause := attempts.pause()):
+            return pause
+        raise exchange.explained(error) if exchange else error
 
     def _call(self, method: str, request: Any, seconds: float | None) -> Any:
         """Start a call, whose `request` is an iterator if the method streams."""
@@ -65,10 +109,10 @@ class BaseClient:
             raise InvalidInputError("A stream takes a list or an iterator of images. For one image, use classify.")
 
     def _pause(
-        self, failure: Exception, attempts: Attempts, exchange: Exchange[Any] | None, outbox: Outbox | None = None
+        self, failure: Any, attempts: Attempts, exchange: Exchange[Any] | None, outbox: Outbox | None = None
     ) -> float:
         """The seconds to wait before trying a failed call again. Raises the caller's error if the failure is final."""
-        pause = attempts.pause_after(failure)
+        pause = attempts.pause() if failure.code() == grpc.StatusCode.UNAVAILABLE else None
         if pause is None or (outbox and not outbox.rewind()):
             error = wire.decode_error(failure, self.address)
             raise (exchange.explained(error) if exchange else error) from None
@@ -77,3 +121,9 @@ class BaseClient:
     @staticmethod
     def _by_name(description: pb.DescribeResponse) -> dict[str, IndexInfo]:
         return {index.name: wire.decode_info(index) for index in description.indexes}
+
+
+def _is_small(request: Any) -> bool:
+    if isinstance(request, pb.WriteRequest):
+        return not request.add.images
+    return not isinstance(request, pb.DescribeRequest) and not request.images

@@ -10,6 +10,7 @@ import grpc
 
 from nearvote.client.base import BaseClient
 from nearvote.client.exchanges import Classifying, Exchange, Result, Searching
+from nearvote.client.lines import Line
 from nearvote.client.retries import Outbox
 from nearvote.contract import (
     Form,
@@ -30,6 +31,7 @@ class Client(BaseClient):
     """An index behind a server. Threads may share one client."""
 
     _grpc = grpc
+    _line_type = Line
 
     def search(self, queries: Queries, k: int | None = None, **options: Unpack[SearchOptions]) -> Neighbors:
         """Find each query's k nearest references."""
@@ -62,6 +64,7 @@ class Client(BaseClient):
     def close(self) -> None:
         """Close the connection, and cancel the calls in progress."""
         self._closed = True
+        self._replace_line(None)
         self._channel.close()
 
     def __enter__(self) -> Self:
@@ -85,7 +88,13 @@ class Client(BaseClient):
         return result
 
     def _unary(self, method: str, request: Any, seconds: float, exchange: Exchange[Any] | None = None) -> Any:
-        attempts = self._attempts(seconds)
+        attempts, field = self._attempts(seconds), method.lower()
+        line, written = self._line_for(request)
+        if line:
+            if (reply := line.call(field, written)) and reply.HasField(field):
+                self._throttle.succeeded()
+                return getattr(reply, field)
+            time.sleep(self._pause_after_line(reply, attempts, exchange))
         while True:
             try:
                 reply = self._call(method, request, attempts.seconds_left)

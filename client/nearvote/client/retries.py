@@ -7,9 +7,6 @@ import random
 import time
 from collections import deque
 from threading import Lock
-from typing import Any
-
-import grpc
 
 from nearvote.contract import LIMITS, wire
 
@@ -47,9 +44,9 @@ class Attempts:
     def seconds_left(self) -> float | None:
         return None if self._deadline is None else self._deadline - time.monotonic()
 
-    def pause_after(self, failure: Any) -> float | None:
-        """The seconds to wait before the next attempt, or None if this failure is final."""
-        if failure.code() != grpc.StatusCode.UNAVAILABLE or not self._throttle.failed():
+    def pause(self) -> float | None:
+        """The seconds to wait after finding the server unavailable, or None if there is to be no further attempt."""
+        if not self._throttle.failed():
             return None
         pause, left = next(self._pauses, 0) * random.uniform(1 - _JITTER, 1 + _JITTER), self.seconds_left
         return pause if pause and (left is None or pause < left) else None

@@ -18,10 +18,11 @@ from nearvote.server.service import Service
 from nearvote.v1 import classifier_pb2 as pb
 
 _CLOSING_SECONDS = 0.5  # for the last replies to leave, before idle streams and health watches are cut
+_LEAST_STREAMS = 100  # on one connection
 
 _OPTIONS = {
     "grpc.enable_channelz": 0,  # bookkeeping on every call, which nothing reads
-    "grpc.max_concurrent_streams": 512,  # on one connection; a client holds further calls back
+    "grpc.max_concurrent_streams": _LEAST_STREAMS,
     # What a caller can send before the server asks for it. Left to itself, gRPC raises that to many megabytes.
     "grpc.http2.bdp_probe": 0,
     "grpc.http2.lookahead_bytes": 256 << 10,
@@ -47,6 +48,8 @@ async def listen(service: Service, health: Health, options: ServerOptions) -> As
     own = {
         "grpc.so_reuseport": int(options.workers > 1),  # or a second server would silently take a share of the calls
         "grpc.max_receive_message_length": LIMITS.message_bytes,
+        # A client holds further calls back, where past its share of the queue they would be refused.
+        "grpc.max_concurrent_streams": min(max(_LEAST_STREAMS, options.queue_calls // 2), 1 << 20),
         # Calls in progress go on. The client connects again, and so finds the servers that were added since.
         "grpc.max_connection_age_ms": min(round(options.connection_seconds * 1000), (1 << 31) - 1),
     }

@@ -89,8 +89,8 @@ class Uploads:
             self._sweep(now)
         for connection in slow:
             self._judge(connection, self._held(connection), now)
-        for connection in self._watched.difference(slow):
-            connection.room.resize(0)
+        for connection in self._watched.difference(one for one in slow if one.readings):
+            connection.room.release()
         self._watched = {connection for connection in self._watched if connection.readings}
         self._is_ticking = bool(self._watched)
         if self._is_ticking:
@@ -126,7 +126,7 @@ class Uploads:
         if readings and held > (most := sum(reading.most_bytes for reading in readings.values())) + _SLACK_BYTES:
             self._refuse(connection, list(readings), LimitError(f"The request is past the limit of {most:,} bytes."))
         try:
-            connection.room.resize(max(0, held - _SLACK_BYTES) if readings else 0)
+            connection.room.resize(max(0, held - _SLACK_BYTES))
         except OverloadedError as error:  # the oldest gets a last chance alone, so that some upload always ends
             self._refuse(connection, list(readings)[len(readings) > 1 :], error.with_traceback(None))
 
