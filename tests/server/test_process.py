@@ -2,6 +2,8 @@
 
 import json
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +15,18 @@ from nearvote.client import Client
 from nearvote.contract import UnauthenticatedError, UnavailableError
 from nearvote.index import Index
 from tests import oracle
-from tests.server.support import LABELS, REFERENCES, Process, health, metric, noise, serving, small_index, wait_for
+from tests.server.support import (
+    LABELS,
+    REFERENCES,
+    Process,
+    encoded,
+    health,
+    metric,
+    noise,
+    serving,
+    small_index,
+    wait_for,
+)
 
 
 @pytest.fixture
@@ -107,12 +120,40 @@ def test_options_from_the_environment_and_a_port_in_use(folder):
         assert server.wait(30) == 0
 
 
+STUCK = """
+import sys, time
+from nearvote.cli import main
+from nearvote.server.catalog import {0}
+{0}.{1} = lambda *_, **__: print("stuck", flush=True) or time.sleep(600)
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+@pytest.mark.parametrize("stage", [("Served", "__init__"), ("Version", "prepare")], ids=["loading", "decoding"])
+def test_sigterm_ends_it_though_a_thread_never_would(folder, stage):
+    command = [sys.executable, "-c", STUCK.format(*stage), "serve", folder, "--port=0", "--drain-seconds=0.2"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+        try:
+            if (line := server.stdout.readline()) != "stuck\n":
+                with Client(line.split()[-1], timeout=3) as client, ThreadPoolExecutor() as pool:
+                    pool.submit(client.classify, encoded(REFERENCES[0]))
+                    assert server.stdout.readline() == "stuck\n"
+                    server.terminate()
+            server.terminate()
+            assert server.wait(60) == 0
+        finally:
+            server.kill()
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         (["a/index", "b/index"], "two indexes are named 'index'"),
         (["index", "--host", "192.0.2.1"], "needs TLS"),
         (["index", "--replicas", "2"], "needs --ray"),
+        (["index", "--workers", "2", "--ray", "local"], "use --replicas"),
+        (["index", "--max-megapixels", "nan"], "above 0"),
+        (["index", "--host", "192.0.2.1", "--insecure", "--writable"], "--write-token-file"),
         (["index", "--port", "70000"], "65535"),
         (["index", "--token-file", "absent"], "absent"),
     ],

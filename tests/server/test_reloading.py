@@ -152,3 +152,22 @@ def test_a_continued_batch_keeps_its_version_which_is_then_closed(tmp_path, monk
         assert version(continued=False) == new.version
         requests.put(None)
     assert closed == [old.version, new.version]
+
+
+def test_a_folder_of_indexes_gains_and_loses_them(tmp_path, caplog):
+    first = stored(tmp_path / "first")
+    stored(tmp_path / ".hidden")
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken" / MANIFEST).write_text("{")
+    with following(tmp_path) as (server, client), Client(server.address, "second") as other:
+        assert (server.indexes, "broken can't be used" in caplog.text) == (("first",), True)
+        assert_serves(client, first)
+        second = stored(tmp_path / "second", 10)
+        wait_for(lambda: list(client.indexes()) == ["first", "second"])
+        assert_serves(other, second)
+        shutil.rmtree(tmp_path / "first")
+        wait_for(lambda: list(client.indexes()) == ["second"])
+        assert metric(server, "nearvote_index_info") == 1
+    with pytest.raises(InvalidInputError, match="Two indexes"), running({"a": tmp_path, "second": second}):
+        pass

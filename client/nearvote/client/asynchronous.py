@@ -3,14 +3,15 @@
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from contextlib import closing, suppress
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, cast
 
 import grpc
 
 from nearvote.client.base import BaseClient
+from nearvote.client.bundles import Ticket
 from nearvote.client.exchanges import Classifying, Exchange, Result, Searching
-from nearvote.client.lines import AsyncLine
-from nearvote.client.retries import Outbox
+from nearvote.client.lines import MOST_BYTES, AsyncLine
+from nearvote.client.retries import Attempts, Outbox
 from nearvote.contract import (
     Form,
     IndexInfo,
@@ -81,29 +82,25 @@ class AsyncClient(BaseClient):
 
     async def _describe(self, index: str | None) -> pb.DescribeResponse:
         request = pb.DescribeRequest(index=index)
-        description: pb.DescribeResponse = await self._unary("Describe", request, self._seconds())
+        description: pb.DescribeResponse = await self._unary("Describe", request, self._attempts(self._seconds()))
         return description
 
     async def _ask(self, exchange: Exchange[Result], queries: Queries) -> Result:
         batch = as_batch(queries, Form.of(await self.info()) if needs_form(queries) else None)
-        seconds = self._seconds(batch)
+        attempts = self._attempts(self._seconds(batch))
+        if exchange.is_slight(batch, MOST_BYTES) and (line := self._open_line()):
+            if self._is_answer(outcome := await line.call(Ticket(exchange, batch))):
+                return cast(Result, outcome)
+            await asyncio.sleep(self._pause_after_line(outcome, attempts))
         request = await asyncio.to_thread(exchange.whole, batch) if isinstance(batch, list) else exchange.whole(batch)
         if request is None:
-            whole = self._attempts(seconds)
             description = await self._describe(self.index)
-            (result,) = [one async for one in self._stream(exchange, [batch], description, whole.seconds_left)]
+            (result,) = [one async for one in self._stream(exchange, [batch], description, attempts.seconds_left)]
         else:
-            (result,) = exchange.receive(await self._unary(exchange.method, request, seconds, exchange))
+            (result,) = exchange.receive(await self._unary(exchange.method, request, attempts, exchange))
         return result
 
-    async def _unary(self, method: str, request: Any, seconds: float, exchange: Exchange[Any] | None = None) -> Any:
-        attempts, field = self._attempts(seconds), method.lower()
-        line, written = self._line_for(request)
-        if line:
-            if (reply := await line.call(field, written)) and reply.HasField(field):
-                self._throttle.succeeded()
-                return getattr(reply, field)
-            await asyncio.sleep(self._pause_after_line(reply, attempts, exchange))
+    async def _unary(self, method: str, request: Any, attempts: Attempts, exchange: Exchange[Any] | None = None) -> Any:
         while True:
             try:
                 reply = await self._call(method, request, attempts.seconds_left)

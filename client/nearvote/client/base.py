@@ -11,7 +11,6 @@ import numpy as np
 
 from nearvote.client.channels import Tls, open_channel
 from nearvote.client.exchanges import Classes, Exchange, Memory
-from nearvote.client.lines import MOST_BYTES
 from nearvote.client.retries import Attempts, Outbox, Throttle
 from nearvote.contract import Batch, IndexInfo, InvalidInputError, NearvoteError, UnavailableError, wire
 from nearvote.v1 import classifier_pb2 as pb
@@ -57,38 +56,41 @@ class BaseClient:
         self._line_ends = self._last_call = -math.inf
         self._has_lines = True
 
-    def _line_for(self, request: Any) -> tuple[Any, bytes]:
-        """The line for a call that is small and follows closely on another, and its request as bytes.
-
-        Pictures go apart, and so to all of a host's addresses in turn: they cost a server far more than a call does.
-        """
-        if not (self._has_lines and _is_small(request)) or len(written := request.SerializeToString()) > MOST_BYTES:
-            return None, b""
+    def _open_line(self) -> Any:
+        """The line, if this call follows closely on another."""
         now, line, seconds = time.monotonic(), self._line, self._seconds()
         previous, self._last_call = self._last_call, now
         if line and now < self._line_ends and not (line.is_broken or self._closed):
-            return line, written
-        self._has_lines = not (line and line.is_unknown)
+            return line
+        if line and line.is_unknown:
+            self._has_lines = False
         life = min(_LINE_SECONDS, _LINE_SHARE * seconds)
         if self._closed or not self._has_lines or now - previous > life:
             self._replace_line(None)
-            return None, b""
+            return None
         line = self._line_type(lambda calls: self._multiplex(calls, timeout=seconds, metadata=self._metadata))
         self._replace_line(line)
         self._line_ends = now + life
-        return line, written
+        return line
 
     def _replace_line(self, line: Any) -> None:
         self._line = line
 
-    def _pause_after_line(self, reply: pb.Reply | None, attempts: Attempts, exchange: Exchange[Any] | None) -> float:
+    def _is_answer(self, outcome: object) -> bool:
+        """Whether a line's outcome is the call's result."""
+        if outcome is None or isinstance(outcome, NearvoteError):
+            return False
+        self._throttle.succeeded()
+        return True
+
+    @staticmethod
+    def _pause_after_line(error: NearvoteError | None, attempts: Attempts) -> float:
         """The seconds to wait before making a call apart that its line did not answer, or else the caller's error."""
-        if reply is None:
+        if error is None:
             return 0
-        error = wire.decode_failure(reply.failure)
         if isinstance(error, UnavailableError) and (pause := attempts.pause()):
             return pause
-        raise exchange.explained(error) if exchange else error
+        raise error
 
     def _call(self, method: str, request: Any, seconds: float | None) -> Any:
         """Start a call, whose `request` is an iterator if the method streams."""
@@ -121,9 +123,3 @@ class BaseClient:
     @staticmethod
     def _by_name(description: pb.DescribeResponse) -> dict[str, IndexInfo]:
         return {index.name: wire.decode_info(index) for index in description.indexes}
-
-
-def _is_small(request: Any) -> bool:
-    if isinstance(request, pb.WriteRequest):
-        return not request.add.images
-    return not isinstance(request, pb.DescribeRequest) and not request.images

@@ -4,14 +4,15 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from threading import Lock
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, cast
 
 import grpc
 
 from nearvote.client.base import BaseClient
+from nearvote.client.bundles import Ticket
 from nearvote.client.exchanges import Classifying, Exchange, Result, Searching
-from nearvote.client.lines import Line
-from nearvote.client.retries import Outbox
+from nearvote.client.lines import MOST_BYTES, Line
+from nearvote.client.retries import Attempts, Outbox
 from nearvote.contract import (
     Form,
     IndexInfo,
@@ -74,27 +75,25 @@ class Client(BaseClient):
         self.close()
 
     def _describe(self, index: str | None) -> pb.DescribeResponse:
-        description: pb.DescribeResponse = self._unary("Describe", pb.DescribeRequest(index=index), self._seconds())
+        description: pb.DescribeResponse = self._unary(
+            "Describe", pb.DescribeRequest(index=index), self._attempts(self._seconds())
+        )
         return description
 
     def _ask(self, exchange: Exchange[Result], queries: Queries) -> Result:
         batch = as_batch(queries, Form.of(self.info()) if needs_form(queries) else None)
-        seconds = self._seconds(batch)
+        attempts = self._attempts(self._seconds(batch))
+        if exchange.is_slight(batch, MOST_BYTES) and (line := self._open_line()):
+            if self._is_answer(outcome := line.call(Ticket(exchange, batch))):
+                return cast(Result, outcome)
+            time.sleep(self._pause_after_line(outcome, attempts))
         if (request := exchange.whole(batch)) is None:
-            whole = self._attempts(seconds)
-            (result,) = self._stream(exchange, [batch], self._describe(self.index), whole.seconds_left)
+            (result,) = self._stream(exchange, [batch], self._describe(self.index), attempts.seconds_left)
         else:
-            (result,) = exchange.receive(self._unary(exchange.method, request, seconds, exchange))
+            (result,) = exchange.receive(self._unary(exchange.method, request, attempts, exchange))
         return result
 
-    def _unary(self, method: str, request: Any, seconds: float, exchange: Exchange[Any] | None = None) -> Any:
-        attempts, field = self._attempts(seconds), method.lower()
-        line, written = self._line_for(request)
-        if line:
-            if (reply := line.call(field, written)) and reply.HasField(field):
-                self._throttle.succeeded()
-                return getattr(reply, field)
-            time.sleep(self._pause_after_line(reply, attempts, exchange))
+    def _unary(self, method: str, request: Any, attempts: Attempts, exchange: Exchange[Any] | None = None) -> Any:
         while True:
             try:
                 reply = self._call(method, request, attempts.seconds_left)

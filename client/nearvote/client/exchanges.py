@@ -1,13 +1,12 @@
 """One call's requests, and the results from their replies."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-import numpy as np
-
+from nearvote.client.results import join_neighbors, join_votes, neighbor_rows, vote_rows
 from nearvote.contract import (
     LIMITS,
     Array,
@@ -25,7 +24,6 @@ from nearvote.contract import (
     wire,
 )
 from nearvote.contract.pictures import encoded, path_of
-from nearvote.contract.shares import Settled
 from nearvote.v1 import classifier_pb2 as pb
 
 Result = TypeVar("Result", Neighbors, Votes)
@@ -34,6 +32,7 @@ Result = TypeVar("Result", Neighbors, Votes)
 _PART_BYTES = 1 << 20
 _PART_NEIGHBORS = 1 << 14  # within the limit on a reply, even with the longest labels and names
 _PART_PICTURES = 128  # few enough for the limit on decoded pixels, however well they compress
+_MERGED_K = 256
 _ENVELOPE_BYTES = 4096  # room in a message for everything but its queries
 
 
@@ -49,6 +48,7 @@ class Memory:
     """What a client remembers between calls, so that replies need not repeat it."""
 
     classes: Classes
+    single: tuple[int, ...] | None = None  # a shape that the index has taken for one query
 
 
 class _Part(NamedTuple):
@@ -73,6 +73,7 @@ class Exchange(Generic[Result]):
             self._options = _remembered_options(self.accepted, k=k, **options)
         except TypeError:  # an unhashable value goes on to be refused
             self._options = _checked_options(self.accepted, k=k, **options)
+        self._k = self._options.k if self._options else 0
         self._waiting: deque[_Part] = deque()
         self._results: list[Result] = []
 
@@ -80,11 +81,7 @@ class Exchange(Generic[Result]):
         """The one request for a batch that fits it on any index, or else None."""
         if isinstance(batch, list):
             return next(self._picture_requests(batch, 1, LIMITS.message_bytes)) if len(batch) == 1 else None
-        k = self._options and self._options.k
-        most_rows = max(1, _PART_NEIGHBORS // k) if k else LIMITS.neighbors // LIMITS.k
-        if batch.nbytes <= _PART_BYTES and (batch.ndim < 2 or len(batch) <= most_rows):
-            return self._tensor_request(batch, batch, 0, False)
-        return None
+        return self._tensor_request(batch, batch, 0, False) if self._fits(batch) else None
 
     def split(self, batch: Batch, description: pb.DescribeResponse) -> Iterator[wire.Request]:
         """The requests for a batch of any size. Files are read as their turn comes."""
@@ -92,7 +89,7 @@ class Exchange(Generic[Result]):
             yield request
             return
         (index,), limits = description.indexes, wire.decode_limits(description.limits)
-        k = max(1, (self._options and self._options.k) or index.defaults.k)
+        k = max(1, self._k or index.defaults.k)
         most_rows = max(1, min(limits.queries, min(limits.neighbors, _PART_NEIGHBORS) // k))
         if isinstance(batch, list):
             yield from self._picture_requests(batch, min(most_rows, _PART_PICTURES), limits.message_bytes)
@@ -110,7 +107,7 @@ class Exchange(Generic[Result]):
     def receive(self, reply: Any) -> list[Result]:
         """Take the next reply. It gives its batch's result if it is the last part, and otherwise nothing."""
         part = self._waiting.popleft()
-        self._results.append(self._decode(reply, part.classes))
+        self._results.append(self.decode(reply, part.classes))
         if part.continued:
             return []
         results, self._results = self._results, []
@@ -122,6 +119,43 @@ class Exchange(Generic[Result]):
             return error
         batch, first, *_ = self._waiting[0]
         return error.within(first, lambda row: path_of(batch[row]) if row < len(batch) else None)
+
+    def is_slight(self, batch: Batch, most_bytes: int) -> bool:
+        """Whether the batch is an array so small that the call itself is much of its cost."""
+        size = self._options.ByteSize() if self._options else 0
+        return not isinstance(batch, list) and batch.nbytes + size <= most_bytes and self._fits(batch)
+
+    def merging_key(self, batch: Array) -> Hashable:
+        """What calls must share to become one request. None unless the batch is known to be a single query."""
+        if batch.shape != self._memory.single or self._k > _MERGED_K:
+            return None
+        return self.method, self._index, id(self._options), batch.dtype, batch.shape
+
+    def note(self, batch: Array, result: Result) -> None:
+        """Learn from a result whether such a batch is a single query."""
+        found = result.neighbors if isinstance(result, Votes) else result
+        if len(found.ids) == 1:
+            self._memory.single = batch.shape
+
+    def known_classes(self) -> Classes:
+        """The classes that a reply need not list again."""
+        return self._memory.classes
+
+    def request(self, continued: bool, classes: Classes) -> wire.Request:
+        """A request that lacks only its queries."""
+        raise NotImplementedError
+
+    def decode(self, reply: Any, classes: Classes) -> Result:
+        """The result in a reply to such a request."""
+        raise NotImplementedError
+
+    def rows(self, result: Result) -> list[Result]:
+        """Each query's own result."""
+        raise NotImplementedError
+
+    def _fits(self, batch: Array) -> bool:
+        most_rows = max(1, _PART_NEIGHBORS // self._k) if self._k else LIMITS.neighbors // LIMITS.k
+        return batch.nbytes <= _PART_BYTES and (batch.ndim < 2 or len(batch) <= most_rows)
 
     def _tensor_request(self, batch: Array, part: Array, first: int, continued: bool) -> wire.Request:
         request = self._start(batch, first, continued)
@@ -146,15 +180,9 @@ class Exchange(Generic[Result]):
         yield request(first, images)
 
     def _start(self, batch: Batch, first: int, continued: bool) -> wire.Request:
-        classes = self._memory.classes
+        classes = self.known_classes()
         self._waiting.append(_Part(batch, first, continued, classes))
-        return self._request(continued, classes)
-
-    def _request(self, continued: bool, classes: Classes) -> wire.Request:
-        raise NotImplementedError
-
-    def _decode(self, reply: Any, classes: Classes) -> Result:
-        raise NotImplementedError
+        return self.request(continued, classes)
 
     def _join(self, parts: list[Result]) -> Result:
         raise NotImplementedError
@@ -166,14 +194,17 @@ class Searching(Exchange[Neighbors]):
     method = "Search"
     accepted = tuple(SearchOptions.__annotations__)
 
-    def _request(self, continued: bool, classes: Classes) -> wire.Request:
+    def request(self, continued: bool, classes: Classes) -> wire.Request:
         return pb.SearchRequest(index=self._index, options=self._options, continued=continued)
 
-    def _decode(self, reply: pb.SearchResponse, classes: Classes) -> Neighbors:
+    def decode(self, reply: pb.SearchResponse, classes: Classes) -> Neighbors:
         return wire.decode_neighbors(reply)
 
     def _join(self, parts: list[Neighbors]) -> Neighbors:
-        return _join_neighbors(parts)
+        return join_neighbors(parts)
+
+    def rows(self, result: Neighbors) -> list[Neighbors]:
+        return neighbor_rows(result)
 
 
 class Classifying(Exchange[Votes]):
@@ -182,12 +213,12 @@ class Classifying(Exchange[Votes]):
     method = "Classify"
     accepted = tuple(VoteOptions.__annotations__)
 
-    def _request(self, continued: bool, classes: Classes) -> wire.Request:
+    def request(self, continued: bool, classes: Classes) -> wire.Request:
         return pb.ClassifyRequest(
             index=self._index, options=self._options, continued=continued, classes_unless_version=classes.tag
         )
 
-    def _decode(self, reply: pb.ClassifyResponse, classes: Classes) -> Votes:
+    def decode(self, reply: pb.ClassifyResponse, classes: Classes) -> Votes:
         if reply.HasField("classes"):
             classes = self._memory.classes = Classes(
                 reply.classes_tag or reply.version, wire.decode_labels(reply.classes)
@@ -196,9 +227,10 @@ class Classifying(Exchange[Votes]):
         return wire.decode_votes(reply, classes.labels)
 
     def _join(self, parts: list[Votes]) -> Votes:
-        neighbors = _join_neighbors([part.neighbors for part in parts])
-        breakdown = Settled.of([part.breakdown for part in parts])
-        return Votes(_column(parts, "labels"), parts[0].classes, _column(parts, "known"), neighbors, breakdown)
+        return join_votes(parts)
+
+    def rows(self, result: Votes) -> list[Votes]:
+        return vote_rows(result)
 
 
 def _checked_options(accepted: tuple[str, ...], /, k: int | None, **options: Any) -> pb.Options | None:
@@ -208,14 +240,3 @@ def _checked_options(accepted: tuple[str, ...], /, k: int | None, **options: Any
 
 
 _remembered_options = lru_cache(maxsize=256, typed=True)(_checked_options)
-
-
-def _join_neighbors(parts: list[Neighbors]) -> Neighbors:
-    ids, distances, labels = (_column(parts, name) for name in ("ids", "distances", "labels"))
-    return Neighbors(
-        ids, distances, labels, None if parts[0].names is None else _column(parts, "names"), parts[0].version
-    )
-
-
-def _column(parts: list[Any], name: str) -> Array:
-    return np.concatenate([getattr(part, name) for part in parts])

@@ -11,31 +11,19 @@ import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
-from itertools import count
 from queue import Empty, SimpleQueue
 from typing import Any
 
 import grpc
 
-from nearvote.contract import wire
-from nearvote.v1 import classifier_pb2 as pb
+from nearvote.client.bundles import Bundler, Ticket
 
 MOST_BYTES = 32 << 10
-"""In a request that takes a line."""
+"""In a request that takes a line. Larger ones, and pictures, cost a server far more than a call of their own."""
 
 _MESSAGE_CALLS = 32
 _GATHERING_SECONDS = 0.002
 _CLOSING_SECONDS = 0.5
-
-
-class _Waiter:
-    __slots__ = ("is_asleep", "reply", "woken")
-
-    def __init__(self) -> None:
-        self.reply: pb.Reply | None = None
-        self.is_asleep = False
-        self.woken = threading.Lock()
-        self.woken.acquire()
 
 
 class Line:
@@ -45,37 +33,37 @@ class Line:
     """
 
     def __init__(self, start: Callable[[Any], Any]) -> None:
-        self._outbox = _Outbox()
-        self._stream = start(self._outbox.messages())
+        self._bundler, self._outbox = Bundler(), _Outbox()
+        self._stream = start(map(self._bundler.pack, self._outbox.bundles()))
         weakref.finalize(self, self._outbox.close)
-        self._numbers, self._lock = count(), threading.Lock()
-        self._waiting: dict[int, _Waiter] = {}
-        self._reader: _Waiter | None = None
+        self._lock = threading.Lock()
+        self._waiting: dict[Ticket, None] = {}
+        self._reader: Ticket | None = None
         self.is_broken = self.is_unknown = False
 
-    def call(self, field: str, request: bytes) -> pb.Reply | None:
-        """The reply, or None if the stream ended first."""
-        number, waiter = next(self._numbers), _Waiter()
+    def call(self, ticket: Ticket) -> Any:
+        """The ticket's outcome."""
+        ticket.waker = threading.Lock()
+        ticket.waker.acquire()
         try:
             with self._lock:
                 if self.is_broken:
                     return None
-                self._waiting[number] = waiter
-                waiter.is_asleep = self._reader is not None
-                self._reader = self._reader or waiter
-            self._outbox.add(wire.encode_call(number, field, request), len(self._waiting))
-            if waiter.is_asleep:
-                waiter.woken.acquire()
-            while waiter.reply is None and not self.is_broken:
+                self._waiting[ticket] = None
+                reader = self._reader = self._reader or ticket
+            self._outbox.add(ticket, len(self._waiting))
+            if reader is not ticket:
+                ticket.waker.acquire()
+            while not (ticket.is_done or self.is_broken):
                 self._read()
-            return waiter.reply
+            return ticket.outcome
         finally:
-            if waiter.reply is None or self._reader is waiter:
-                self._leave(number, waiter)
+            if not ticket.is_done or self._reader is ticket:
+                self._leave(ticket)
 
     def _read(self) -> None:
         try:
-            replies = next(self._stream).replies
+            answered = self._bundler.unpack(next(self._stream))
         except BaseException as error:  # after Ctrl-C, too, the stream can't be read again
             self.is_unknown = _is_unknown(error)
             self.is_broken = True
@@ -84,19 +72,18 @@ class Line:
                 raise
             return
         with self._lock:
-            for reply in replies:
-                if waiter := self._waiting.pop(reply.id, None):
-                    waiter.reply = reply
-                    waiter.woken.release()
+            for ticket in answered:
+                self._waiting.pop(ticket, None)
+                ticket.waker.release()
 
-    def _leave(self, number: int, waiter: _Waiter) -> None:
+    def _leave(self, ticket: Ticket) -> None:
         """Hand the reading on. On a broken line, each thread thus wakes the next."""
         with self._lock:
-            self._waiting.pop(number, None)
-            if self._reader is waiter:
-                self._reader = next(iter(self._waiting.values()), None)
+            self._waiting.pop(ticket, None)
+            if self._reader is ticket:
+                self._reader = next(iter(self._waiting), None)
                 if self._reader:
-                    self._reader.woken.release()
+                    self._reader.waker.release()
 
 
 class _Outbox:
@@ -107,12 +94,12 @@ class _Outbox:
     """
 
     def __init__(self) -> None:
-        self._calls: deque[bytes] = deque()
+        self._calls: deque[Ticket] = deque()
         self._wakes: SimpleQueue[None] = SimpleQueue()
         self._callers = self._wanted = 1
         self._is_closed = False
 
-    def add(self, call: bytes, callers: int) -> None:
+    def add(self, call: Ticket, callers: int) -> None:
         self._callers = max(self._callers, callers)
         self._calls.append(call)
         if len(self._calls) >= self._wanted and self._wakes.empty():
@@ -122,13 +109,13 @@ class _Outbox:
         self._is_closed = True
         self._wakes.put(None)
 
-    def messages(self) -> Iterator[bytes]:
+    def bundles(self) -> Iterator[list[Ticket]]:
         calls = self._calls
         while not self._is_closed:
             if not self._gather(min(self._callers // 2, _MESSAGE_CALLS), _GATHERING_SECONDS):
                 self._callers //= 2
             if self._gather(1, None):
-                yield b"".join([calls.popleft() for _ in range(min(len(calls), _MESSAGE_CALLS))])
+                yield _bundle(calls, _MESSAGE_CALLS)
 
     def _gather(self, wanted: int, seconds: float | None) -> bool:
         self._wanted = max(wanted, 1)
@@ -142,19 +129,21 @@ class AsyncLine:
     """For tasks. The stream ends once it is retired and every call has its reply."""
 
     def __init__(self, start: Callable[[Any], Any]) -> None:
-        self._outbox: deque[bytes] = deque()
-        self._filled, self._numbers = asyncio.Event(), count()
-        self._waiting: dict[int, asyncio.Future[pb.Reply | None]] = {}
+        self._outbox: deque[Ticket] = deque()
+        self._bundler, self._filled = Bundler(), asyncio.Event()
+        self._waiting: set[Ticket] = set()
         self._is_retired = self.is_broken = self.is_unknown = False
         self._reading = asyncio.create_task(self._read(start(self._messages())))
 
-    def call(self, field: str, request: bytes) -> asyncio.Future[pb.Reply | None]:
-        """The reply, or None if the stream ends first."""
-        number = next(self._numbers)
-        self._waiting[number] = reply = self._reading.get_loop().create_future()
-        self._outbox.append(wire.encode_call(number, field, request))
+    def call(self, ticket: Ticket) -> asyncio.Future[Any]:
+        """The ticket's outcome."""
+        if ticket.exchange:
+            ticket.content = ticket.content.copy()  # another task may fill the array again before it is sent
+        ticket.waker = outcome = self._reading.get_loop().create_future()
+        self._waiting.add(ticket)
+        self._outbox.append(ticket)
         self._filled.set()
-        return reply
+        return outcome
 
     def retire(self) -> None:
         """There will be no further call."""
@@ -169,8 +158,8 @@ class AsyncLine:
 
     async def _messages(self) -> AsyncIterator[bytes]:
         while self._outbox or not self._is_retired:
-            if self._outbox:
-                yield b"".join([self._outbox.popleft() for _ in range(min(len(self._outbox), _MESSAGE_CALLS))])
+            if self._outbox:  # at most half of the callers in one message, for the reason that `_Outbox` gives
+                yield self._bundler.pack(_bundle(self._outbox, max(4, (len(self._waiting) + 1) // 2)))
             else:
                 self._filled.clear()
                 await self._filled.wait()
@@ -178,18 +167,24 @@ class AsyncLine:
     async def _read(self, stream: Any) -> None:
         try:
             async for message in stream:
-                for reply in message.replies:
-                    with suppress(KeyError, asyncio.InvalidStateError):  # its caller was cancelled
-                        self._waiting.pop(reply.id).set_result(reply)
+                self._wake(self._bundler.unpack(message))
         except grpc.RpcError as error:
             self.is_unknown = _is_unknown(error)
         finally:
             self.is_broken = True
             self.retire()
             stream.cancel()
-            for waiting in self._waiting.values():
-                if not waiting.done():
-                    waiting.set_result(None)
+            self._wake(list(self._waiting))
+
+    def _wake(self, tickets: list[Ticket]) -> None:
+        self._waiting.difference_update(tickets)
+        for ticket in tickets:
+            if not ticket.waker.done():  # or its caller was cancelled
+                ticket.waker.set_result(ticket.outcome)
+
+
+def _bundle(tickets: deque[Ticket], most: int) -> list[Ticket]:
+    return [tickets.popleft() for _ in range(min(len(tickets), most, _MESSAGE_CALLS))]
 
 
 def _is_unknown(error: Any) -> bool:

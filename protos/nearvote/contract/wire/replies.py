@@ -94,11 +94,14 @@ class _Received:
 
     message: pb.Shares
     classes: Array
+    decoded: Shares | None = None
 
     def shares(self) -> Shares:
-        message = self.message
-        positions = self.classes.searchsorted(decode_labels(message.labels, self.classes.dtype))
-        return Shares(np.array(message.counts[:], np.intp), positions, np.array(message.probabilities[:]))
+        if self.decoded is None:
+            message = self.message
+            positions = self.classes.searchsorted(decode_labels(message.labels, self.classes.dtype))
+            self.decoded = Shares(np.array(message.counts[:], np.intp), positions, np.array(message.probabilities[:]))
+        return self.decoded
 
     def chances(self) -> Array:
         if len(self.message.chances) != len(self.message.probabilities):
