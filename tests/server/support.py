@@ -22,7 +22,7 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from nearvote.index import Index
-from nearvote.server.catalog import Version
+from nearvote.server.served import Version
 from nearvote.v1 import classifier_pb2 as pb
 
 
@@ -190,6 +190,10 @@ def assert_same(got, expected):
         ours, theirs = getattr(got, name), getattr(expected, name)
         if name == "neighbors":
             assert_same(ours, theirs)
+        elif name == "attributes":
+            assert [(key, values.tolist()) for key, values in ours.items()] == [
+                (key, values.tolist()) for key, values in theirs.items()
+            ]
         elif isinstance(theirs, np.ndarray):
             assert (ours.shape, ours.dtype.kind) == (theirs.shape, theirs.dtype.kind), name
             assert ours.dtype == theirs.dtype or ours.dtype.kind == "U", name

@@ -123,7 +123,7 @@ def test_options_from_the_environment_and_a_port_in_use(folder):
 STUCK = """
 import sys, time
 from nearvote.cli import main
-from nearvote.server.catalog import {0}
+from nearvote.server.served import {0}
 {0}.{1} = lambda *_, **__: print("stuck", flush=True) or time.sleep(600)
 sys.exit(main(sys.argv[1:]))
 """

@@ -11,7 +11,7 @@ import typer
 
 from nearvote.cli.audit import audit
 from nearvote.cli.build import build, compact, rebuild
-from nearvote.cli.change import add, remove, set_defaults
+from nearvote.cli.change import add, relabel, remove, rename, set_defaults
 from nearvote.cli.classify import classify
 from nearvote.cli.demo import demo
 from nearvote.cli.evaluate import evaluate
@@ -31,6 +31,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "audit": audit,
     "add": add,
     "remove": remove,
+    "relabel": relabel,
+    "rename": rename,
     "set": set_defaults,
     "rebuild": rebuild,
     "compact": compact,

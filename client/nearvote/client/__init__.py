@@ -1,6 +1,6 @@
 """Clients for a nearvote server, with the arguments, results and errors of `Index`.
 
-`exchanges` turns a call into requests and their replies into results, and does no I/O on the network. `blocking` and
+`exchanges` turns a call into requests and their replies into results, and `changes` does so for writes. `blocking` and
 `asynchronous` only move those messages, over the channel that `channels` opens, where small calls share
 `lines`.
 """

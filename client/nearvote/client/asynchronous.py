@@ -1,18 +1,22 @@
 """The client for asyncio."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
 from contextlib import closing, suppress
 from typing import Any, Self, Unpack, cast
 
 import grpc
 
+from nearvote.client import changes
 from nearvote.client.base import BaseClient
 from nearvote.client.bundles import Ticket
+from nearvote.client.changes import Change
 from nearvote.client.exchanges import Classifying, Exchange, Result, Searching
 from nearvote.client.lines import MOST_BYTES, AsyncLine
 from nearvote.client.retries import Attempts, Outbox
 from nearvote.contract import (
+    Array,
+    DefaultOptions,
     Form,
     IndexInfo,
     Neighbors,
@@ -20,6 +24,7 @@ from nearvote.contract import (
     SearchOptions,
     VoteOptions,
     Votes,
+    Where,
     as_batch,
     needs_form,
     wire,
@@ -53,6 +58,41 @@ class AsyncClient(BaseClient):
         whole = self._attempts(self.timeout)
         async for votes in self._stream(exchange, batches, await self._describe(self.index), whole.seconds_left):
             yield votes
+
+    async def add(
+        self,
+        images: Queries,
+        labels: Any = None,
+        *,
+        names: Any = None,
+        attributes: Mapping[str, Any] | None = None,
+        request_id: str | None = None,
+    ) -> Array:
+        """Add references, of old or new classes, and return their ids.
+
+        Like every change, it is whole or not at all, and on the server's disk when this returns. It is made once,
+        however often the client has to try. To repeat one whose outcome is unknown, give both the same `request_id`.
+        """
+        info = await self.info() if changes.needs_info(images) else None
+        return await self._write(changes.add(self.index, info, images, labels, names, attributes, request_id))
+
+    async def remove(
+        self, references: Any = None, *, classes: Any = None, where: Where | None = None, request_id: str | None = None
+    ) -> Array:
+        """Remove references by id (integers), by name (strings) or by a filter, all or none, and return their ids."""
+        return await self._write(changes.remove(self.index, references, classes, where, request_id))
+
+    async def relabel(self, references: Any, labels: Any, *, request_id: str | None = None) -> Array:
+        """Give references, by id or name, one label or each its own, and return their ids."""
+        return await self._write(changes.relabel(self.index, references, labels, request_id))
+
+    async def rename(self, mapping: Mapping[Any, Any], *, request_id: str | None = None) -> None:
+        """Rename classes. One that gets the name of another is merged with it."""
+        await self._write(changes.rename(self.index, mapping, request_id))
+
+    async def set(self, *, request_id: str | None = None, **defaults: Unpack[DefaultOptions]) -> None:
+        """Change the stored defaults. `reject=0` or an infinite `max_distance` makes every vote known again."""
+        await self._write(changes.set_defaults(self.index, defaults, request_id))
 
     async def info(self) -> IndexInfo:
         """Describe the index."""
@@ -99,6 +139,36 @@ class AsyncClient(BaseClient):
         else:
             (result,) = exchange.receive(await self._unary(exchange.method, request, attempts, exchange))
         return result
+
+    async def _write(self, change: Change) -> Array:
+        attempts, request = self._write_attempts(change), change.whole
+        if request and request.ByteSize() <= MOST_BYTES and (line := self._open_line()):
+            if self._is_answer(outcome := await line.call(Ticket(None, request))):
+                return changes.ids_in(outcome)
+            await asyncio.sleep(self._pause_after_line(outcome, attempts))
+        while True:
+            try:
+                reply = await self._write_parts(change, attempts)
+            except grpc.RpcError as failure:
+                await asyncio.sleep(self._pause(failure, attempts, change))
+            else:
+                self._throttle.succeeded()
+                return changes.ids_in(reply)
+
+    async def _write_parts(self, change: Change, attempts: Attempts) -> Any:
+        async def send() -> None:
+            with suppress(grpc.RpcError, grpc.aio.InternalError):
+                await call.wait_for_connection()
+                while part := next(parts, None) if change.whole else await asyncio.to_thread(next, parts, None):
+                    await _send(call, part)
+                await call.done_writing()
+
+        call, parts = self._call("WriteStream", None, attempts.seconds_left), change.parts()
+        sending = asyncio.create_task(send())
+        try:
+            return await call
+        finally:
+            sending.cancel()
 
     async def _unary(self, method: str, request: Any, attempts: Attempts, exchange: Exchange[Any] | None = None) -> Any:
         while True:
@@ -159,9 +229,7 @@ class _Source:
         with suppress(grpc.RpcError, grpc.aio.InternalError):  # the call has ended, and its replies say why
             await call.wait_for_connection()
             while self.outbox.unsent or await self._more():
-                # Not `call.write`: when that meets a call that the server has just ended, it replaces the server's
-                # status with INTERNAL, and the caller never learns the cause.
-                await call._cython_call.send_serialized_message(self.outbox.unsent.popleft().SerializeToString())
+                await _send(call, self.outbox.unsent.popleft())
             await call.done_writing()
 
     def close(self) -> None:
@@ -185,6 +253,12 @@ class _Source:
             self.mishap = error
             return False
         return True
+
+
+async def _send(call: Any, request: Any) -> None:
+    # Not `call.write`: when that meets a call that the server has just ended, it replaces the server's status with
+    # INTERNAL, and the caller never learns the cause.
+    await call._cython_call.send_serialized_message(request.SerializeToString())
 
 
 async def _each(batches: Iterable[Queries]) -> AsyncIterator[Queries]:

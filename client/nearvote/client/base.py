@@ -7,10 +7,10 @@ from os import PathLike
 from typing import Any
 
 import grpc
-import numpy as np
 
+from nearvote.client.changes import Change
 from nearvote.client.channels import Tls, open_channel
-from nearvote.client.exchanges import Classes, Exchange, Memory
+from nearvote.client.exchanges import Exchange, Memory
 from nearvote.client.retries import Attempts, Outbox, Throttle
 from nearvote.contract import Batch, IndexInfo, InvalidInputError, NearvoteError, UnavailableError, wire
 from nearvote.v1 import classifier_pb2 as pb
@@ -48,7 +48,7 @@ class BaseClient:
         self._metadata = () if token is None else (("authorization", wire.bearer(token)),)
         self._channel = open_channel(self._grpc, address, tls, has_token=token is not None)
         self._stub: Any = ClassifierStub(self._channel)
-        self._memory = Memory(Classes("", np.empty(0)))
+        self._memory = Memory()
         self._throttle = Throttle()
         self._closed = False
         self._multiplex = self._channel.stream_stream(f"/{wire.SERVICE}/Multiplex", None, pb.Replies.FromString)
@@ -105,13 +105,16 @@ class BaseClient:
         count = 0 if batch is None or getattr(batch, "ndim", 1) == 0 else len(batch)
         return self.timeout or _SECONDS_A_CALL + _SECONDS_A_QUERY * count
 
+    def _write_attempts(self, change: Change) -> Attempts:
+        return self._attempts(self.timeout or _SECONDS_A_CALL + _SECONDS_A_QUERY * change.rows)
+
     @staticmethod
     def _check_stream(batches: object) -> None:
         if isinstance(batches, str | bytes | PathLike):
             raise InvalidInputError("A stream takes a list or an iterator of images. For one image, use classify.")
 
     def _pause(
-        self, failure: Any, attempts: Attempts, exchange: Exchange[Any] | None, outbox: Outbox | None = None
+        self, failure: Any, attempts: Attempts, exchange: Exchange[Any] | Change | None, outbox: Outbox | None = None
     ) -> float:
         """The seconds to wait before trying a failed call again. Raises the caller's error if the failure is final."""
         pause = attempts.pause() if failure.code() == grpc.StatusCode.UNAVAILABLE else None

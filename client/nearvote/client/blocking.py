@@ -2,18 +2,22 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from threading import Lock
 from typing import Any, Self, Unpack, cast
 
 import grpc
 
+from nearvote.client import changes
 from nearvote.client.base import BaseClient
 from nearvote.client.bundles import Ticket
+from nearvote.client.changes import Change
 from nearvote.client.exchanges import Classifying, Exchange, Result, Searching
 from nearvote.client.lines import MOST_BYTES, Line
 from nearvote.client.retries import Attempts, Outbox
 from nearvote.contract import (
+    Array,
+    DefaultOptions,
     Form,
     IndexInfo,
     Neighbors,
@@ -21,6 +25,7 @@ from nearvote.contract import (
     SearchOptions,
     VoteOptions,
     Votes,
+    Where,
     as_batch,
     needs_form,
     wire,
@@ -53,6 +58,41 @@ class Client(BaseClient):
         exchange = Classifying(self.index, self._memory, k, options)
         whole = self._attempts(self.timeout)
         return self._stream(exchange, batches, self._describe(self.index), whole.seconds_left)
+
+    def add(
+        self,
+        images: Queries,
+        labels: Any = None,
+        *,
+        names: Any = None,
+        attributes: Mapping[str, Any] | None = None,
+        request_id: str | None = None,
+    ) -> Array:
+        """Add references, of old or new classes, and return their ids.
+
+        Like every change, it is whole or not at all, and on the server's disk when this returns. It is made once,
+        however often the client has to try. To repeat one whose outcome is unknown, give both the same `request_id`.
+        """
+        info = self.info() if changes.needs_info(images) else None
+        return self._write(changes.add(self.index, info, images, labels, names, attributes, request_id))
+
+    def remove(
+        self, references: Any = None, *, classes: Any = None, where: Where | None = None, request_id: str | None = None
+    ) -> Array:
+        """Remove references by id (integers), by name (strings) or by a filter, all or none, and return their ids."""
+        return self._write(changes.remove(self.index, references, classes, where, request_id))
+
+    def relabel(self, references: Any, labels: Any, *, request_id: str | None = None) -> Array:
+        """Give references, by id or name, one label or each its own, and return their ids."""
+        return self._write(changes.relabel(self.index, references, labels, request_id))
+
+    def rename(self, mapping: Mapping[Any, Any], *, request_id: str | None = None) -> None:
+        """Rename classes. One that gets the name of another is merged with it."""
+        self._write(changes.rename(self.index, mapping, request_id))
+
+    def set(self, *, request_id: str | None = None, **defaults: Unpack[DefaultOptions]) -> None:
+        """Change the stored defaults. `reject=0` or an infinite `max_distance` makes every vote known again."""
+        self._write(changes.set_defaults(self.index, defaults, request_id))
 
     def info(self) -> IndexInfo:
         """Describe the index."""
@@ -92,6 +132,21 @@ class Client(BaseClient):
         else:
             (result,) = exchange.receive(self._unary(exchange.method, request, attempts, exchange))
         return result
+
+    def _write(self, change: Change) -> Array:
+        attempts, request = self._write_attempts(change), change.whole
+        if request and request.ByteSize() <= MOST_BYTES and (line := self._open_line()):
+            if self._is_answer(outcome := line.call(Ticket(None, request))):
+                return changes.ids_in(outcome)
+            time.sleep(self._pause_after_line(outcome, attempts))
+        while True:
+            try:
+                reply = self._call("WriteStream", change.parts(), attempts.seconds_left)
+            except grpc.RpcError as failure:
+                time.sleep(self._pause(failure, attempts, change))
+            else:
+                self._throttle.succeeded()
+                return changes.ids_in(reply)
 
     def _unary(self, method: str, request: Any, attempts: Attempts, exchange: Exchange[Any] | None = None) -> Any:
         while True:

@@ -2,15 +2,18 @@
 
 from collections import deque
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
 
 from nearvote.client.results import join_neighbors, join_votes, neighbor_rows, vote_rows
 from nearvote.contract import (
     LIMITS,
     Array,
     Batch,
+    Filter,
     Form,
     InvalidInputError,
     LimitError,
@@ -29,7 +32,7 @@ from nearvote.v1 import classifier_pb2 as pb
 Result = TypeVar("Result", Neighbors, Votes)
 
 # Parts this size keep the engine efficient, let the server start early, and pass proxies' usual 4 MiB limit.
-_PART_BYTES = 1 << 20
+PART_BYTES = 1 << 20
 _PART_NEIGHBORS = 1 << 14  # within the limit on a reply, even with the longest labels and names
 _PART_PICTURES = 128  # few enough for the limit on decoded pixels, however well they compress
 _MERGED_K = 256
@@ -47,7 +50,7 @@ class Classes(NamedTuple):
 class Memory:
     """What a client remembers between calls, so that replies need not repeat it."""
 
-    classes: Classes
+    classes: list[Classes] = field(default_factory=lambda: [Classes("", np.empty(0))] * 2)  # unfiltered, and filtered
     single: tuple[int, ...] | None = None  # a shape that the index has taken for one query
 
 
@@ -69,10 +72,15 @@ class Exchange(Generic[Result]):
     def __init__(self, index: str, memory: Memory, k: int | None, options: Mapping[str, Any]) -> None:
         self._index: str = index
         self._memory: Memory = memory
+        wanted = None
+        if "classes" in options or "where" in options:
+            options = dict(options)
+            wanted = Filter.of(options.pop("classes", None), options.pop("where", None))
+        self._is_filtered: bool = wanted is not None
         try:
-            self._options = _remembered_options(self.accepted, k=k, **options)
+            self._options = _remembered_options(self.accepted, wanted, k=k, **options)
         except TypeError:  # an unhashable value goes on to be refused
-            self._options = _checked_options(self.accepted, k=k, **options)
+            self._options = _checked_options(self.accepted, wanted, k=k, **options)
         self._k = self._options.k if self._options else 0
         self._waiting: deque[_Part] = deque()
         self._results: list[Result] = []
@@ -92,7 +100,7 @@ class Exchange(Generic[Result]):
         k = max(1, self._k or index.defaults.k)
         most_rows = max(1, min(limits.queries, min(limits.neighbors, _PART_NEIGHBORS) // k))
         if isinstance(batch, list):
-            yield from self._picture_requests(batch, min(most_rows, _PART_PICTURES), limits.message_bytes)
+            yield from self._picture_requests(batch, most_rows, limits.message_bytes)
             return
         rows = as_rows(batch, Form.of(index))
         if len(rows) <= 1:
@@ -100,7 +108,7 @@ class Exchange(Generic[Result]):
                 raise LimitError(f"An image of shape {batch.shape} is too large for one request.")
             yield self._tensor_request(batch, batch, 0, False)
             return
-        size = max(1, min(most_rows, _PART_BYTES // rows[0].nbytes))
+        size = max(1, min(most_rows, PART_BYTES // rows[0].nbytes))
         for first in range(0, len(rows), size):
             yield self._tensor_request(batch, rows[first : first + size], first, first + size < len(rows))
 
@@ -139,7 +147,7 @@ class Exchange(Generic[Result]):
 
     def known_classes(self) -> Classes:
         """The classes that a reply need not list again."""
-        return self._memory.classes
+        return self._memory.classes[self._is_filtered]
 
     def request(self, continued: bool, classes: Classes) -> wire.Request:
         """A request that lacks only its queries."""
@@ -153,9 +161,13 @@ class Exchange(Generic[Result]):
         """Each query's own result."""
         raise NotImplementedError
 
+    def _check_filtered(self, reply: pb.SearchResponse | pb.ClassifyResponse) -> None:
+        if self._is_filtered and not reply.filtered:
+            raise UnsupportedError("This server has no filters. Upgrade nearvote there, or drop classes and where.")
+
     def _fits(self, batch: Array) -> bool:
         most_rows = max(1, _PART_NEIGHBORS // self._k) if self._k else LIMITS.neighbors // LIMITS.k
-        return batch.nbytes <= _PART_BYTES and (batch.ndim < 2 or len(batch) <= most_rows)
+        return batch.nbytes <= PART_BYTES and (batch.ndim < 2 or len(batch) <= most_rows)
 
     def _tensor_request(self, batch: Array, part: Array, first: int, continued: bool) -> wire.Request:
         request = self._start(batch, first, continued)
@@ -163,21 +175,10 @@ class Exchange(Generic[Result]):
         return request
 
     def _picture_requests(self, pictures: list[Picture], most: int, message_bytes: int) -> Iterator[wire.Request]:
-        def request(first: int, images: list[bytes]) -> wire.Request:
-            message = self._start(pictures, first, first + len(images) < len(pictures))
-            message.images.extend(images)
-            return message
-
-        images: list[bytes] = []
-        first = size = 0
-        for row, picture in enumerate(pictures):
-            image = encoded(picture, row, message_bytes - _ENVELOPE_BYTES)
-            if images and (len(images) == most or size + len(image) > _PART_BYTES):
-                yield request(first, images)
-                images, first, size = [], row, 0
-            images.append(image)
-            size += len(image)
-        yield request(first, images)
+        for first, images in picture_parts(pictures, most, message_bytes):
+            request = self._start(pictures, first, first + len(images) < len(pictures))
+            request.images.extend(images)
+            yield request
 
     def _start(self, batch: Batch, first: int, continued: bool) -> wire.Request:
         classes = self.known_classes()
@@ -198,6 +199,7 @@ class Searching(Exchange[Neighbors]):
         return pb.SearchRequest(index=self._index, options=self._options, continued=continued)
 
     def decode(self, reply: pb.SearchResponse, classes: Classes) -> Neighbors:
+        self._check_filtered(reply)
         return wire.decode_neighbors(reply)
 
     def _join(self, parts: list[Neighbors]) -> Neighbors:
@@ -219,10 +221,10 @@ class Classifying(Exchange[Votes]):
         )
 
     def decode(self, reply: pb.ClassifyResponse, classes: Classes) -> Votes:
+        self._check_filtered(reply)
         if reply.HasField("classes"):
-            classes = self._memory.classes = Classes(
-                reply.classes_tag or reply.version, wire.decode_labels(reply.classes)
-            )
+            classes = Classes(reply.classes_tag or reply.version, wire.decode_labels(reply.classes))
+            self._memory.classes[self._is_filtered] = classes
             classes.labels.flags.writeable = False  # every result shares it
         return wire.decode_votes(reply, classes.labels)
 
@@ -233,10 +235,31 @@ class Classifying(Exchange[Votes]):
         return vote_rows(result)
 
 
-def _checked_options(accepted: tuple[str, ...], /, k: int | None, **options: Any) -> pb.Options | None:
+def picture_parts(pictures: list[Picture], most: int, message_bytes: int) -> Iterator[tuple[int, list[bytes]]]:
+    """The first row and the files' bytes of each part, of `most` pictures at most. They are read in their turn."""
+    images: list[bytes] = []
+    first = size = 0
+    for row, picture in enumerate(pictures):
+        image = encoded(picture, row, message_bytes - _ENVELOPE_BYTES)
+        if images and (len(images) == min(most, _PART_PICTURES) or size + len(image) > PART_BYTES):
+            yield first, images
+            images, first, size = [], row, 0
+        images.append(image)
+        size += len(image)
+    yield first, images
+
+
+def check_names(options: Mapping[str, Any], accepted: tuple[str, ...]) -> None:
+    """Refuse an option that there is not."""
     if unknown := options.keys() - accepted:
         raise InvalidInputError(f"There is no option {min(unknown)!r} here. The options are {', '.join(accepted)}.")
-    return wire.encode_options({"k": k, **options}) if options or k is not None else None
+
+
+def _checked_options(
+    accepted: tuple[str, ...], wanted: Filter | None, /, k: int | None, **options: Any
+) -> pb.Options | None:
+    check_names(options, accepted)
+    return wire.encode_options({"k": k, **options}, wanted) if options or wanted or k is not None else None
 
 
 _remembered_options = lru_cache(maxsize=256, typed=True)(_checked_options)

@@ -12,7 +12,8 @@ def join_neighbors(parts: list[Neighbors]) -> Neighbors:
     """The parts' queries, one after another."""
     ids, distances, labels = (_column(parts, name) for name in ("ids", "distances", "labels"))
     names = None if parts[0].names is None else _column(parts, "names")
-    return Neighbors(ids, distances, labels, names, parts[0].version)
+    attributes = {name: np.concatenate([part.attributes[name] for part in parts]) for name in parts[0].attributes}
+    return Neighbors(ids, distances, labels, names, parts[0].version, attributes)
 
 
 def join_votes(parts: list[Votes]) -> Votes:
@@ -26,7 +27,10 @@ def neighbor_rows(found: Neighbors) -> list[Neighbors]:
     """Each query's own."""
     names: Any = [None] * len(found.ids) if found.names is None else found.names[:, None]
     columns = zip(found.ids[:, None], found.distances[:, None], found.labels[:, None], names, strict=True)
-    return [Neighbors(*row, found.version) for row in columns]
+    return [
+        Neighbors(*own, found.version, {name: values[row : row + 1] for name, values in found.attributes.items()})
+        for row, own in enumerate(columns)
+    ]
 
 
 def vote_rows(votes: Votes) -> list[Votes]:

@@ -13,7 +13,8 @@ import ray
 
 from nearvote.cluster.actor import pack, unpack
 from nearvote.cluster.failures import is_loss, reraise, summary
-from nearvote.contract import Array, UnavailableError
+from nearvote.contract import Array, DeadlineError, UnavailableError
+from nearvote.runtime import seconds_left
 from nearvote.search import Found, Mask
 
 _PROBE_SECONDS = 0.5
@@ -82,8 +83,14 @@ class RayShard:
         def result(call: Any) -> Found:
             while True:
                 try:
-                    found: Found = unpack(ray.get(call))
+                    found: Found = unpack(ray.get(call, timeout=seconds_left()))
                     return found
+                except ray.exceptions.GetTimeoutError as error:
+                    # Its node may have fallen silent, which Ray takes a while to admit. Until its next probe comes
+                    # back, calls go to another replica if there is one.
+                    if any(replica.up for replica in self.replicas if replica is not tried[-1]):
+                        tried[-1].mark(error)
+                    raise DeadlineError(f"Shard {self.number} did not answer within the call's deadline.") from None
                 except ray.exceptions.RayError as error:
                     if not is_loss(error):
                         reraise(error, f"Shard {self.number} could not answer")

@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from nearvote.contract import Array, ConflictError, Queries, as_batch, is_text
-from nearvote.contract.labels import as_labels, check_same_type
+from nearvote.contract.labels import as_labels, check_same_type, described
 from nearvote.datasets import Dataset
 from nearvote.features.pipeline import Pipeline
 from nearvote.images import Pictures
-from nearvote.index.building import check_shard_size, described, fit_first
+from nearvote.index.building import check_shard_size, fit_first
 from nearvote.index.catalog import fields_of
 from nearvote.index.keeping import kept_pictures
 from nearvote.index.state import keeps_pictures, state_of

@@ -133,6 +133,7 @@ def info_of(snapshot: Snapshot) -> IndexInfo:
         effort=pipeline.extractor.settings().get("effort"),
         attributes=snapshot.attributes,
         keeps_pictures=keeps_pictures(snapshot),
+        next_id=snapshot.next_id,
     )
 
 

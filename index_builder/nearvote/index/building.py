@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearvote.contract import Array, Form, InvalidInputError, LimitError, Queries
+from nearvote.contract.labels import described
 from nearvote.datasets import Dataset
 from nearvote.features import Extractor, create_extractor, default_encoder
 from nearvote.features.fitting import Examples, Fitting
@@ -73,19 +74,6 @@ def choose_features(examples: Examples, given: Mapping[str, Any]) -> str:
     if examples.are_pictures:
         _log.info("These pictures are small or resized, so the features are pixels. --features chooses others.")
     return "pixels"
-
-
-def described(dataset: Dataset | None, labels: Any, names: Any = None, attributes: Any = None) -> tuple[Any, Any, Any]:
-    """The labels, names and attributes that were given, or else the data set's."""
-    if dataset is None:
-        if labels is None:
-            raise InvalidInputError(
-                "The images have no labels. Give one for each, or pass the data set that `load` gave."
-            )
-        return labels, names, attributes
-    if attributes is None or isinstance(attributes, Mapping):
-        attributes = {**dataset.attributes, **(attributes or {})}
-    return dataset.labels if labels is None else labels, dataset.names if names is None else names, attributes
 
 
 def as_labelled(dataset: Dataset | None, labels: Any) -> Dataset | None:

@@ -341,9 +341,21 @@ class Index:
             request = Request.of(snapshot, None, {})
             request.classify(snapshot.pipeline.blank(self.threads), self.threads).breakdown.chances()
 
+    def ids_named(self, names: list[str]) -> dict[str, list[int]]:
+        """The ids of the references with each of these names that any has."""
+        return self._store.current().named(names)
+
     def is_behind(self) -> bool:
         """Whether the next call has changes to read from the folder."""
         return isinstance(self._store, FolderStore) and self._store.is_behind()
+
+    def is_pinned_by(self, pinned: "Index") -> bool:
+        """Whether `pinned()` would give the same as it did then, leaving aside what is new in the folder."""
+        return self._store.snapshot is pinned._store.snapshot
+
+    def is_local(self) -> bool:
+        """Whether every shard is in this process."""
+        return not any(member.segment.remote for member in self._store.snapshot.members)
 
     def refresh(self) -> None:
         """Read those changes now, and raise if that fails. Any other call would go on with what it has."""

@@ -5,23 +5,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
-from typing import Any, Self, TypedDict, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 
+from nearvote.contract import DefaultOptions as DefaultOptions
 from nearvote.contract import Effort, Filter, InvalidInputError, Kind, Metric, Normalize, Ties, Weights, whole_number
-
-
-class DefaultOptions(TypedDict, total=False):
-    """The stored defaults, as `Index.build` and `Index.set` take them. None leaves one as it is."""
-
-    k: int | None
-    weights: Weights | None
-    ties: Ties | None
-    balance: bool | None
-    recall: float | None
-    max_distance: float | None
-    reject: float | None
 
 
 class BuildOptions(DefaultOptions, total=False):

@@ -1,7 +1,7 @@
 """What both sides of the service share: query and result types, errors, limits and their wire form."""
 
 from nearvote.contract.checks import whole_number
-from nearvote.contract.classifier import Classifier, SearchOptions, VoteOptions
+from nearvote.contract.classifier import Classifier, DefaultOptions, SearchOptions, Teachable, VoteOptions
 from nearvote.contract.errors import (
     ConflictError,
     DamagedIndexError,
@@ -46,6 +46,7 @@ __all__ = [
     "DamagedIndexError",
     "DatasetError",
     "DeadlineError",
+    "DefaultOptions",
     "Effort",
     "Filter",
     "Form",
@@ -65,6 +66,7 @@ __all__ = [
     "Queries",
     "SearchOptions",
     "StorageError",
+    "Teachable",
     "Ties",
     "UnauthenticatedError",
     "UnavailableError",

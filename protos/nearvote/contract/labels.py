@@ -17,6 +17,19 @@ MAX_ATTRIBUTES = 256
 MAX_KEY_LENGTH = 200  # of an attribute's name, or a request id
 
 
+def described(dataset: Any, labels: Any, names: Any = None, attributes: Any = None) -> tuple[Any, Any, Any]:
+    """The labels, names and attributes that were given, or else the data set's."""
+    if dataset is None:
+        if labels is None:
+            raise InvalidInputError(
+                "The images have no labels. Give one for each, or pass the data set that `load` gave."
+            )
+        return labels, names, attributes
+    if attributes is None or isinstance(attributes, Mapping):
+        attributes = {**dataset.attributes, **(attributes or {})}
+    return dataset.labels if labels is None else labels, dataset.names if names is None else names, attributes
+
+
 def as_labels(labels: Any, count: int, of: str = "images") -> Array:
     """A label for each of `count` images, from one each or one for all: int64, or a `text_array`."""
     values = _column(labels, count, "labels", of, may_repeat=True)

@@ -99,3 +99,4 @@ class IndexInfo:
     effort: Effort | None = None  # an encoder's point between accuracy and time
     attributes: tuple[str, ...] = ()  # their names
     keeps_pictures: bool = False
+    next_id: int = 0  # that the next new reference will get

@@ -153,7 +153,7 @@ class ClassifyRequest(_message.Message):
     continued: _builtins.bool
     """On a stream: the next request belongs to the same batch, and is answered by the same index and version."""
     classes_unless_version: _builtins.str
-    """If set, the reply lists all `classes`, unless this is the reply's `version` or its `classes_tag`."""
+    """If set, the reply lists all `classes`, unless this is their `classes_tag` or, without a filter, its `version`."""
     @_builtins.property
     def tensor(self) -> Global___Tensor:
         """Pixels or vectors."""
@@ -224,7 +224,7 @@ class ClassifyResponse(_message.Message):
 
     @_builtins.property
     def classes(self) -> Global___Labels:
-        """All of the index's classes, sorted. Present only as `classes_unless_version` asks."""
+        """All the classes of the references that were searched, sorted. Present only as `classes_unless_version` asks."""
 
     def __init__(
         self,
@@ -422,33 +422,13 @@ class Add(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    @_typing.final
-    class AttributesEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        @_builtins.property
-        def value(self) -> Global___Values: ...
-        def __init__(
-            self,
-            *,
-            key: _builtins.str = ...,
-            value: Global___Values | None = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
     TENSOR_FIELD_NUMBER: _builtins.int
     IMAGES_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     NAMES_FIELD_NUMBER: _builtins.int
     ATTRIBUTES_FIELD_NUMBER: _builtins.int
     NAMES_FROM_FILES_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
     names_from_files: _builtins.bool
     """The names are those of files, which nobody chose for the index: one that is taken is numbered, not refused."""
     @_builtins.property
@@ -468,8 +448,12 @@ class Add(_message.Message):
         """A name for each, or none at all. An image that the index holds under its name is not added again."""
 
     @_builtins.property
-    def attributes(self) -> _containers.MessageMap[_builtins.str, Global___Values]:
-        """By attribute, one value for all the references of this message, or one for each."""
+    def attributes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attribute]:
+        """What else is known of them, for filters."""
+
+    @_builtins.property
+    def label(self) -> Global___Value:
+        """One label for all the images of this message, in place of `labels`."""
 
     def __init__(
         self,
@@ -478,16 +462,53 @@ class Add(_message.Message):
         images: _abc.Iterable[_builtins.bytes] | None = ...,
         labels: Global___Labels | None = ...,
         names: _abc.Iterable[_builtins.str] | None = ...,
-        attributes: _abc.Mapping[_builtins.str, Global___Values] | None = ...,
+        attributes: _abc.Iterable[Global___Attribute] | None = ...,
         names_from_files: _builtins.bool = ...,
+        label: Global___Value | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "tensor", b"tensor"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "labels", b"labels", "tensor", b"tensor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "images", b"images", "labels", b"labels", "names", b"names", "names_from_files", b"names_from_files", "tensor", b"tensor"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "images", b"images", "label", b"label", "labels", b"labels", "names", b"names", "names_from_files", b"names_from_files", "tensor", b"tensor"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Add: _TypeAlias = Add  # noqa: Y015
+
+@_typing.final
+class Attribute(_message.Message):
+    """One attribute of new references."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    EACH_FIELD_NUMBER: _builtins.int
+    ALL_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its name, such as "store"."""
+    @_builtins.property
+    def each(self) -> Global___Values:
+        """One for each image."""
+
+    @_builtins.property
+    def all(self) -> Global___Value:
+        """One for all the images of the message."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        each: Global___Values | None = ...,
+        all: Global___Value | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "each", b"each", "given", b"given"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all", b"all", "each", b"each", "given", b"given", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_given: _TypeAlias = _typing.Literal["each", "all"]  # noqa: Y015
+    _WhichOneofArgType_given: _TypeAlias = _typing.Literal["given", b"given"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_given) -> _WhichOneofReturnType_given | None: ...
+
+Global___Attribute: _TypeAlias = Attribute  # noqa: Y015
 
 @_typing.final
 class Remove(_message.Message):
@@ -533,23 +554,29 @@ class Relabel(_message.Message):
 
     REFERENCES_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def references(self) -> Global___Values:
         """Ids, as integers, or names, as strings."""
 
     @_builtins.property
     def labels(self) -> Global___Labels:
-        """One label for all of them, or one for each."""
+        """A label for each."""
+
+    @_builtins.property
+    def label(self) -> Global___Value:
+        """One label for all of them, in place of `labels`."""
 
     def __init__(
         self,
         *,
         references: Global___Values | None = ...,
         labels: Global___Labels | None = ...,
+        label: Global___Value | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "references", b"references"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "labels", b"labels", "references", b"references"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "references", b"references"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "labels", b"labels", "references", b"references"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1267,6 +1294,8 @@ class IndexInfo(_message.Message):
     LEARNED_FIELD_NUMBER: _builtins.int
     EFFORT_FIELD_NUMBER: _builtins.int
     ATTRIBUTES_FIELD_NUMBER: _builtins.int
+    KEEPS_PICTURES_FIELD_NUMBER: _builtins.int
+    NEXT_ID_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What requests call it."""
     version: _builtins.str
@@ -1293,6 +1322,10 @@ class IndexInfo(_message.Message):
     """Whether distances are measured after a metric that was learned from the labels."""
     effort: _builtins.str
     """An encoder's point between accuracy and time: "fast", "balanced", "best" or "plain". Empty for other features."""
+    keeps_pictures: _builtins.bool
+    """Whether it keeps its references' pictures."""
+    next_id: _builtins.int
+    """The id that the next new reference will get."""
     @_builtins.property
     def classes(self) -> Global___Labels:
         """The distinct labels, sorted."""
@@ -1344,10 +1377,12 @@ class IndexInfo(_message.Message):
         learned: _builtins.bool = ...,
         effort: _builtins.str = ...,
         attributes: _abc.Iterable[_builtins.str] | None = ...,
+        keeps_pictures: _builtins.bool = ...,
+        next_id: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["classes", b"classes", "defaults", b"defaults"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "choices", b"choices", "class_sizes", b"class_sizes", "classes", b"classes", "columns", b"columns", "count", b"count", "defaults", b"defaults", "effort", b"effort", "features", b"features", "given_shape", b"given_shape", "kind", b"kind", "learned", b"learned", "metric", b"metric", "name", b"name", "normalize", b"normalize", "resizes", b"resizes", "shape", b"shape", "shards", b"shards", "size_bytes", b"size_bytes", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attributes", b"attributes", "choices", b"choices", "class_sizes", b"class_sizes", "classes", b"classes", "columns", b"columns", "count", b"count", "defaults", b"defaults", "effort", b"effort", "features", b"features", "given_shape", b"given_shape", "keeps_pictures", b"keeps_pictures", "kind", b"kind", "learned", b"learned", "metric", b"metric", "name", b"name", "next_id", b"next_id", "normalize", b"normalize", "resizes", b"resizes", "shape", b"shape", "shards", b"shards", "size_bytes", b"size_bytes", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -25,11 +25,14 @@ class Answer(NamedTuple):
 
     parts: list[bytes]
     version: str
-    classes: Array
+    classes: Array | None  # of a vote: those of the references that were searched
 
 
 class Write(NamedTuple):
-    """A change, as a method of `Index` and its keyword arguments. Pictures are bytes, and never paths."""
+    """A change, as a method of `Index` and its keyword arguments. Pictures are bytes, and never paths.
+
+    An add may also have `names_from_files`, by which a name that is taken is numbered, and not refused.
+    """
 
     name: str
     method: Literal["add", "remove", "relabel", "rename", "set"]

@@ -25,8 +25,8 @@ from nearvote.contract import (
 )
 from nearvote.images import count_pixels
 from nearvote.server.calls import Read
-from nearvote.server.catalog import Version
 from nearvote.server.room import Room
+from nearvote.server.served import Version
 
 _NEIGHBOR_BYTES = 32  # in a reply, until its first slice shows the truth
 _SEARCH_OPTIONS = {"k", *SearchOptions.__annotations__}
@@ -42,10 +42,10 @@ class Job:
         self.room, self.version, self.limits, self.deadline, self.on_end = room, version, limits, deadline, on_end
         if not self.votes and (refused := self.options.keys() - _SEARCH_OPTIONS):
             raise InvalidInputError(f"There is no option {min(refused)!r} here: a search takes no vote.")
+        self.k = version.checked_k(self.options)
         rows: Any = queries if isinstance(queries, list) else as_rows(queries, version.form)
         self.queries = rows
         self.count = len(self.queries)
-        self.k = version.checked_k(self.options.get("k"))
         limits.check(self.count, self.k)
         if self.count * top > limits.neighbors:
             raise LimitError(f"The request asks for more than {limits.neighbors:,} labels. Split it, or lower top.")
@@ -62,6 +62,7 @@ class Job:
         self.vectors: Array | None = None  # prepared, of the rows from `answered` on
         self.answered = self.reply_bytes = 0
         self.parts: list[bytes] = []
+        self.classes: Array | None = None
         self.error: Exception | None = None
         self.is_over = False
         self.arrived = time.perf_counter()
@@ -133,11 +134,12 @@ def prepare(pieces: list[Piece], _: bool) -> list[Array]:
     return np.split(vectors, ends)
 
 
-def answer(pieces: list[Piece], on_one_thread: bool) -> list[bytes]:
-    """Each piece's part of its reply."""
+def answer(pieces: list[Piece], on_one_thread: bool) -> list[tuple[bytes, Array | None]]:
+    """Each piece's part of its reply, and the classes of a vote."""
     job = pieces[0].job
     result = job.version.ask(_gather(pieces), job.votes, job.options, job.needs_preparing, on_one_thread)
-    return job.encode(result, [len(piece.content) for piece in pieces])
+    classes = result.classes if job.votes else None
+    return [(part, classes) for part in job.encode(result, [len(piece.content) for piece in pieces])]
 
 
 def _gather(pieces: list[Piece]) -> Any:

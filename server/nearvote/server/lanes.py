@@ -7,7 +7,7 @@ from concurrent.futures import Executor
 from typing import Any, NamedTuple, TypeAlias
 
 from nearvote.runtime import until
-from nearvote.server.jobs import Job, Piece, Work, run
+from nearvote.server.jobs import Job, Piece, Work, answer, run
 from nearvote.server.room import Share
 
 _MOST_KINDS = 4096
@@ -111,6 +111,8 @@ class Lane:
         self._free += 1
         if not any(isinstance(outcome, Exception) for outcome in outcomes):
             self._pace.record(step.kind, seconds / sum(piece.rows for piece in pieces))
+            if step.work is answer:
+                pieces[0].job.version.prove(step.kind)
         self._finish(step.work, pieces, outcomes, started, seconds)
         self._send_back(pieces[0].job)  # behind those who came during its turn, too
         self._wake()

@@ -14,10 +14,10 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from nearvote.contract import DeadlineError, LimitError, NearvoteError
-from nearvote.server.catalog import Served
 from nearvote.server.jobs import Job, Piece, Work, answer, prepare, weigh
 from nearvote.server.lanes import Lane, LoopLane, Pace, Step
 from nearvote.server.metrics import Metrics
+from nearvote.server.served import Served
 
 LIGHT_PIXELS = 1 << 20
 GIANT_PIXELS = 1 << 24
@@ -78,7 +78,7 @@ class Scheduler:
         step, version = _next_step(job), job.version
         is_answer = step.work is answer
         is_light = job.count <= _LIGHT_ROWS and job.room.size <= _LIGHT_BYTES and job.pixels <= LIGHT_PIXELS
-        if is_answer and version.served.is_in_memory and job.count <= _LIGHT_ROWS and self._instant.suits(step):
+        if step.kind in version.proven and job.count <= _LIGHT_ROWS and self._instant.suits(step):
             self._instant.add(job, step)
             return
         if job.deadline < math.inf and not job.timer:
@@ -151,8 +151,9 @@ def _advance(job: Job, work: Work, rows: int, result: Any) -> None:
     if work is prepare:
         job.vectors = result
     else:
-        job.parts.append(result)
+        part, job.classes = result
+        job.parts.append(part)
         job.answered += rows
-        job.reply_bytes += len(result)
+        job.reply_bytes += len(part)
         job.vectors = None if job.vectors is None or rows == len(job.vectors) else job.vectors[rows:]
     job.fit_room()

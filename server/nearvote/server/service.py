@@ -18,7 +18,7 @@ from nearvote.contract import (
     UnavailableError,
 )
 from nearvote.server.calls import Answer, Read, Write, Written
-from nearvote.server.catalog import Catalog, Version
+from nearvote.server.catalog import Catalog
 from nearvote.server.jobs import Job
 from nearvote.server.logs import log
 from nearvote.server.metrics import Metrics
@@ -26,11 +26,10 @@ from nearvote.server.options import ServerOptions
 from nearvote.server.room import Caller, Ledger, Room
 from nearvote.server.scheduler import Scheduler
 from nearvote.server.security import Tokens
+from nearvote.server.served import Version
 from nearvote.server.writing import Commit, OnEnd, Writer
 
 Result = TypeVar("Result")
-
-_MOST_REQUEST_ID = 200
 
 
 class Service:
@@ -98,7 +97,7 @@ class Service:
             self.scheduler.cancel(job)
         if job.error:
             raise job.error
-        return Answer(job.parts, version.name, version.classes)
+        return Answer(job.parts, version.name, job.classes)
 
     async def write(self, room: Room, write: Write, seconds: float | None = None) -> Written:
         """Change an index, and return once that is on disk."""
@@ -152,8 +151,6 @@ class Service:
     def start_write(self, room: Room, write: Write, deadline: float, on_end: OnEnd) -> Commit:
         """Queue a write, once the indexes are `loaded`."""
         self.check_writer(room.caller)
-        if len(write.request_id or "") > _MOST_REQUEST_ID:
-            raise LimitError(f"A request_id may have {_MOST_REQUEST_ID} characters at most.")
         served = self.catalog.find(write.name)
         room.enqueue(served.share, len(self.catalog.served) > 1)
         commit = Commit(room, served, deadline, on_end)

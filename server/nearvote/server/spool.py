@@ -13,6 +13,7 @@ from nearvote.contract import Array, InvalidInputError, LimitError, Limits, Stor
 from nearvote.images import Pictures
 from nearvote.server.calls import Write
 from nearvote.server.jobs import pixels_of
+from nearvote.server.writing import check_shared
 
 _MOST_ROWS = 10_000_000
 _CHUNK_BYTES = 16 << 20
@@ -46,6 +47,7 @@ class Spool:
             raise InvalidInputError("The parts of one write must hold the same change and fields, in the same form.")
         if self._rows + len(rows) > _MOST_ROWS:
             raise LimitError(f"One write may hold {_MOST_ROWS:,} references at most. Split it.")
+        check_shared(part, self._limits)
         for name in given:
             self._columns.setdefault(name, []).extend(_column(arguments[name], len(rows), name))
         for name, values in (arguments.get("attributes") or {}).items():
@@ -64,7 +66,7 @@ class Spool:
                 name: column + [None] * (self._rows - len(column)) for name, column in self._attributes.items()
             }
         if self._file:
-            kept = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) if self._file.tell() else b""
+            kept = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_COPY) if self._file.tell() else b""
             if isinstance(first := arguments["images"], list):
                 arguments["images"] = Pictures(
                     lambda rows: partial(_chunks, kept, self._ends, rows), np.arange(self._rows), lambda _: None

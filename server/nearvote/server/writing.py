@@ -9,18 +9,19 @@ from contextlib import AbstractContextManager, nullcontext
 from threading import Semaphore
 from typing import Any, TypeAlias
 
-from nearvote.contract import Limits
+from nearvote.contract import LimitError, Limits
 from nearvote.images import Pictures
 from nearvote.runtime import cpu_budget
 from nearvote.server.calls import Write, Written
-from nearvote.server.catalog import Served
 from nearvote.server.jobs import pixels_of
 from nearvote.server.room import Room
 from nearvote.server.scheduler import LIGHT_PIXELS, late
+from nearvote.server.served import Served
 
 OnEnd: TypeAlias = Callable[[Written | Exception], None]
 
 _THREADS = 32  # for each index, so that none holds up another
+_VALUE_BYTES = 64
 
 
 class Commit:
@@ -69,6 +70,7 @@ class Writer:
     def _run(self, commit: Commit, write: Write) -> None:
         outcome: Written | Exception
         try:
+            check_shared(write, self._limits)
             with self._turn(write.arguments.get("images")):
                 outcome = late() if commit.is_over else commit.served.write(write)
         except Exception as error:
@@ -83,3 +85,13 @@ class Writer:
     def _end(commit: Commit, outcome: Written | Exception) -> None:
         commit.served.users -= 1
         commit.end(outcome)
+
+
+def check_shared(write: Write, limits: Limits) -> None:
+    """Refuse an add that is small only because its rows share their label or attributes: the index spells those out."""
+    arguments = write.arguments
+    if write.method == "add" and getattr(arguments["images"], "ndim", 2) > 1:
+        values = [arguments.get("labels"), *(arguments.get("attributes") or {}).values()]
+        row_bytes = sum(_VALUE_BYTES + len(str(value)) for value in values if not isinstance(value, list))
+        if len(arguments["images"]) * row_bytes > limits.message_bytes:
+            raise LimitError(f"The images' labels and attributes take over {limits.message_bytes:,} bytes. Split it.")

@@ -10,12 +10,12 @@ from nearvote.analysis.tuning.grid import AXES, Search, as_list, plan_searches
 from nearvote.analysis.tuning.results import Trial, Tuning
 from nearvote.analysis.tuning.scoring import Rounds, score
 from nearvote.contract import Array, Effort, InvalidInputError, Queries, Ties
-from nearvote.contract.labels import as_labels
+from nearvote.contract.labels import as_labels, described
 from nearvote.datasets import Dataset
 from nearvote.features import Extractor, create_extractor
 from nearvote.features.fitting import Examples, Fitting
 from nearvote.features.pipeline import Pipeline
-from nearvote.index.building import as_labelled, assemble, choose_features, described, plan_build, suggested
+from nearvote.index.building import as_labelled, assemble, choose_features, plan_build, suggested
 from nearvote.index.catalog import Catalog
 from nearvote.index.confidence import holdout_of, own_holdout
 from nearvote.index.index import Index

@@ -8,12 +8,21 @@ from nearvote.contract.wire.replies import (
     decode_neighbors,
     decode_votes,
     encode_classes,
+    encode_labels,
     encode_neighbors,
     encode_votes,
 )
-from nearvote.contract.wire.requests import Request, decode_options, decode_queries, encode_options, encode_tensor
+from nearvote.contract.wire.requests import (
+    Request,
+    decode_options,
+    decode_queries,
+    encode_options,
+    encode_tensor,
+    option_field,
+)
 from nearvote.contract.wire.security import bearer, is_loopback, read_credential
 from nearvote.contract.wire.status import decode_error, decode_failure, encode_error, encode_failure
+from nearvote.contract.wire.values import encode_filter, encode_value, encode_values
 from nearvote.v1 import classifier_pb2
 
 SERVICE: str = classifier_pb2.DESCRIPTOR.services_by_name["Classifier"].full_name
@@ -41,13 +50,18 @@ __all__ = [
     "encode_classes",
     "encode_error",
     "encode_failure",
+    "encode_filter",
     "encode_info",
+    "encode_labels",
     "encode_limits",
     "encode_neighbors",
     "encode_options",
     "encode_reply",
     "encode_tensor",
+    "encode_value",
+    "encode_values",
     "encode_votes",
     "is_loopback",
+    "option_field",
     "read_credential",
 ]

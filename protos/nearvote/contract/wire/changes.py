@@ -4,7 +4,7 @@ from typing import Any
 
 from nearvote.contract.errors import InvalidInputError
 from nearvote.contract.wire.requests import decode_options, decode_queries
-from nearvote.contract.wire.values import decode_values, decode_where
+from nearvote.contract.wire.values import decode_value, decode_values, decode_where
 from nearvote.v1 import classifier_pb2 as pb
 
 
@@ -17,12 +17,17 @@ def decode_change(request: pb.WriteRequest) -> tuple[Any, dict[str, Any]]:
 
 
 def _add(add: pb.Add) -> dict[str, Any]:
-    columns = {name: decode_values(values) for name, values in add.attributes.items()}
+    attributes = {
+        one.name: decode_values(one.each) if one.HasField("each") else decode_value(one.all) for one in add.attributes
+    }
+    if len(attributes) < len(add.attributes):
+        raise InvalidInputError("An attribute is given twice.")
     return {
         "images": decode_queries(add),
-        "labels": _labels(add.labels),
+        "labels": _labels(add),
         "names": add.names[:] or None,
-        "attributes": {name: values[0] if len(values) == 1 else values for name, values in columns.items()} or None,
+        "attributes": attributes or None,
+        "names_from_files": add.names_from_files,
     }
 
 
@@ -34,8 +39,7 @@ def _remove(remove: pb.Remove) -> dict[str, Any]:
 
 
 def _relabel(relabel: pb.Relabel) -> dict[str, Any]:
-    labels = _labels(relabel.labels)
-    return {"references": decode_values(relabel.references), "labels": labels[0] if len(labels) == 1 else labels}
+    return {"references": decode_values(relabel.references), "labels": _labels(relabel)}
 
 
 def _rename(rename: pb.Rename) -> dict[str, Any]:
@@ -49,11 +53,12 @@ def _set(change: pb.SetDefaults) -> dict[str, Any]:
     return decode_options(change.defaults) | ({"reject": change.reject} if change.HasField("reject") else {})
 
 
-def _labels(labels: pb.Labels) -> list[Any]:
-    """Whichever list is filled: a caller need not set `are_strings`."""
-    if labels.integers and labels.strings:
-        raise InvalidInputError("Labels must be all integers or all strings; these are both.")
-    return labels.strings[:] or labels.integers[:]
+def _labels(change: pb.Add | pb.Relabel) -> Any:
+    """One label, a list, or None. A caller need not set `are_strings`."""
+    labels, label = change.labels, decode_value(change.label)
+    if sum((bool(labels.integers), bool(labels.strings), label is not None)) > 1:
+        raise InvalidInputError("Give one label for all, or integers for each, or strings for each: only one of those.")
+    return (labels.strings[:] or labels.integers[:]) if label is None and change.HasField("labels") else label
 
 
 _DECODERS: dict[str, Any] = {"add": _add, "remove": _remove, "relabel": _relabel, "rename": _rename, "set": _set}

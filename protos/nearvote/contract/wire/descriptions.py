@@ -11,15 +11,18 @@ from nearvote.contract.wire.requests import decode_options, encode_options
 from nearvote.v1 import classifier_pb2 as pb
 
 _DEFAULTS = ("k", "weights", "ties", "balance", "recall", "max_distance")
-_TUPLES = ("class_sizes", "shape", "given_shape", "columns")
-_SCALARS = ("version", "count", "metric", "kind", "normalize", "features", "shards", "size_bytes", "resizes", "learned")
+_TUPLES = ("class_sizes", "shape", "given_shape", "columns", "attributes")
+_SCALARS = (
+    *("version", "count", "metric", "kind", "normalize", "features", "shards", "size_bytes"),
+    *("resizes", "learned", "keeps_pictures", "next_id"),
+)
 
 
 def encode_info(name: str, info: IndexInfo) -> pb.IndexInfo:
     """Describe the index that is served as `name`."""
     return pb.IndexInfo(
         name=name,
-        classes=encode_labels(list(info.classes), isinstance(info.classes[0], str)),
+        classes=encode_labels(list(info.classes), any(isinstance(label, str) for label in info.classes[:1])),
         defaults=encode_options({option: getattr(info, option) for option in _DEFAULTS}),
         effort=info.effort or "",
         choices=json.dumps(info.choices),

@@ -5,6 +5,7 @@ messages as one with their lists joined, a batch's reply is just the bytes of it
 """
 
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from nearvote.contract.errors import UnsupportedError
 from nearvote.contract.results import Array, Neighbors, Votes
 from nearvote.contract.shares import Shares
 from nearvote.contract.texts import is_text, text_array
+from nearvote.contract.wire.values import decode_value, encode_value
 from nearvote.v1 import classifier_pb2 as pb
 
 
@@ -46,7 +48,14 @@ def decode_neighbors(reply: pb.SearchResponse | pb.ClassifyResponse, dtype: np.d
         decode_labels(found.labels, dtype).reshape(shape),
         np.array(found.names[:], object).reshape(shape) if found.has_names else None,
         reply.version,
+        _attributes(found) if found.attributes else {},
     )
+
+
+def _attributes(found: pb.Neighbors) -> dict[str, Array]:
+    values = np.array(list(map(decode_value, found.attribute_values)), object)
+    table = values.reshape(-1, found.k, len(found.attributes))
+    return {name: table[..., place] for name, place in sorted(found.attributes.items(), key=itemgetter(1))}
 
 
 def encode_votes(votes: Votes, counts: list[int]) -> list[bytes]:
@@ -114,6 +123,8 @@ def _neighbor_fields(found: Neighbors, counts: list[int]) -> list[Any]:
     k, are_strings = found.ids.shape[1], is_text(found.labels)
     ids, distances, labels = found.ids.ravel().tolist(), found.distances.ravel().tolist(), found.labels.ravel().tolist()
     names = None if found.names is None else found.names.ravel().tolist()
+    places = {name: place for place, name in enumerate(found.attributes)}
+    values = list(map(encode_value, np.stack([*found.attributes.values()], -1).flat)) if places else []
     messages = []
     run = slice(0)
     for count in counts:
@@ -124,5 +135,8 @@ def _neighbor_fields(found: Neighbors, counts: list[int]) -> list[Any]:
             "distances": distances[run],
             "labels": encode_labels(labels[run], are_strings),
         }
+        if places:
+            own = values[run.start * len(places) : run.stop * len(places)]
+            fields |= {"attributes": places, "attribute_values": own}
         messages.append(fields if names is None else {**fields, "names": names[run], "has_names": True})
     return messages

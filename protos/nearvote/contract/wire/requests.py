@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nearvote.contract.errors import InvalidInputError
+from nearvote.contract.filters import Filter
 from nearvote.contract.queries import Batch
 from nearvote.contract.results import Array
-from nearvote.contract.wire.values import decode_values, decode_where, encode_values, encode_where
+from nearvote.contract.wire.values import decode_values, decode_where, encode_filter
 from nearvote.v1 import classifier_pb2 as pb
 
 Request: TypeAlias = pb.ClassifyRequest | pb.SearchRequest
@@ -58,17 +59,15 @@ def decode_queries(request: Request | pb.Add) -> Batch:
     raise InvalidInputError(f"The tensor's {len(data):,} bytes don't make {dtype.name} values of shape {shape}.")
 
 
-def encode_options(options: Mapping[str, Any]) -> pb.Options:
+def encode_options(options: Mapping[str, Any], wanted: Filter | None = None) -> pb.Options:
     """The options that are not None. Only their types are checked: their ranges are the index's to judge."""
-    return pb.Options(**{name: _field(name, value) for name, value in options.items() if value is not None})
+    fields = {name: option_field(name, value) for name, value in options.items() if value is not None}
+    return pb.Options(**fields, **encode_filter(wanted))
 
 
-def _field(name: str, value: Any) -> Any:
+def option_field(name: str, value: Any) -> Any:
+    """An option's value as its field takes it."""
     is_flag = isinstance(value, bool | np.bool_)
-    if name == "classes":
-        return encode_values(value, "classes")
-    if name == "where":
-        return encode_where(value)
     if name in _CHOICES:
         numbers = {choice: number for number, choice in _CHOICES[name].items()}
         if isinstance(value, str) and value in numbers:

@@ -1,30 +1,27 @@
 """Lists of integers and strings on the wire: classes, references, and the values of attributes."""
 
-import os
-from collections.abc import Iterable, Mapping
-from numbers import Integral
+from collections.abc import Iterable
 from typing import Any
 
 from nearvote.contract.errors import InvalidInputError
+from nearvote.contract.filters import Filter
 from nearvote.v1 import classifier_pb2 as pb
 
 
-def value_fields(value: object, what: str = "attributes") -> Any:
+def encode_value(value: int | str | None) -> Any:
     """The fields of a `Value` message."""
-    if isinstance(value, str | os.PathLike):
-        return {"string": os.fspath(value)}
+    if isinstance(value, str):
+        return {"string": value if value.isascii() else value.encode(errors="backslashreplace").decode()}
     if value is None:
         return {}
-    if isinstance(value, Integral) and -(1 << 63) <= int(value) < 1 << 63:
-        return {"integer": int(value)}
-    raise InvalidInputError(f"{what} must be 64-bit integers or strings, not {value!r:.60}.")
+    if not -(1 << 63) <= value < 1 << 63:
+        raise InvalidInputError(f"Integers may have 64 bits, and {value} has more.")
+    return {"integer": value}
 
 
-def encode_values(values: Any, what: str) -> pb.Values:
-    """One value, or any collection of them."""
-    values = values.tolist() if hasattr(values, "tolist") else values
-    listed = values if isinstance(values, Iterable) and not isinstance(values, str | bytes) else [values]
-    return pb.Values(values=[value_fields(value, what) for value in listed])
+def encode_values(values: Iterable[int | str | None]) -> Any:
+    """The fields of a `Values` message."""
+    return {"values": list(map(encode_value, values))}
 
 
 def decode_value(value: pb.Value) -> Any:
@@ -37,9 +34,16 @@ def decode_values(message: pb.Values) -> list[Any]:
     return list(map(decode_value, message.values))
 
 
-def encode_where(where: Mapping[str, Any]) -> pb.Where:
-    """A condition on attributes."""
-    return pb.Where(attributes={name: encode_values(values, name) for name, values in where.items()})
+def encode_filter(wanted: Filter | None) -> dict[str, Any]:
+    """The fields `classes` and `where`, as far as a filter sets them."""
+    fields: dict[str, Any] = {}
+    if wanted and wanted.classes is not None:
+        fields["classes"] = encode_values(wanted.classes)
+    if wanted and wanted.where:
+        if odd := [name for name, _ in wanted.where if not isinstance(name, str)]:
+            raise InvalidInputError(f"An attribute's name is text, unlike {odd[0]!r:.60}.")
+        fields["where"] = {"attributes": {name: encode_values(values) for name, values in wanted.where}}
+    return fields
 
 
 def decode_where(message: pb.Where) -> dict[str, list[Any]]:

@@ -12,7 +12,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from nearvote.contract import InvalidInputError, LimitError, wire
 from nearvote.server.calls import Write
-from nearvote.server.grpc.messages import as_asked, as_write, decode, parse, written_reply
+from nearvote.server.grpc.messages import as_asked, as_write, decode, description, parse, written_reply
 from nearvote.server.grpc.multiplexing import Multiplex
 from nearvote.server.grpc.pipelines import Pipeline
 from nearvote.server.grpc.uploads import Uploads
@@ -94,13 +94,13 @@ class Handlers:
             version = await service.version(asked.read.name)
             # gRPC cancels this task at the deadline. The engine learns it too, so as not to wait for a shard past it.
             answer = await service.read(room, asked.read, call.context.time_remaining(), version)
-        return self._sent(call, asked.reply(answer.parts, version))
+        return self._sent(call, asked.reply(answer.parts, version, answer.classes))
 
     async def _describe(self, call: _Call) -> bytes:
         request = parse(pb.DescribeRequest, await self._receive(call, most_bytes=_SHORT_BYTES))
         versions = await self._service.versions(request.index if request.HasField("index") else None)
         limits = pb.DescribeResponse(limits=wire.encode_limits(self._service.limits)).SerializeToString()
-        return self._sent(call, b"".join([*[await version.description() for version in versions], limits]))
+        return self._sent(call, b"".join([*[await description(version) for version in versions], limits]))
 
     async def _write(self, call: _Call) -> bytes:
         service = self._service
@@ -117,6 +117,8 @@ class Handlers:
         service.check_writer(call.caller)
         with service.admit(call.caller, 0) as room:
             part, continued = await self._decoded(call, room, pb.WriteRequest, as_part)
+            if not continued:
+                return written_reply(await service.write(room, part))
             with closing(Spool((await service.version(part.name)).served.folder, service.limits)) as spool:
                 await asyncio.to_thread(spool.add, part)
                 while continued:

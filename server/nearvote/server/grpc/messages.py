@@ -1,16 +1,19 @@
 """Messages as the service's calls, and its answers as messages."""
 
+import asyncio
+import weakref
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
+import xxhash
 from google.protobuf.message import DecodeError, Message
 
-from nearvote.contract import InvalidInputError, LimitError, wire
+from nearvote.contract import Array, InvalidInputError, LimitError, wire
 from nearvote.server.calls import Read, Write, Written
-from nearvote.server.catalog import Version
 from nearvote.server.grpc.census import MALFORMED, count_entries
 from nearvote.server.room import Room
+from nearvote.server.served import Version
 from nearvote.server.service import Service
 from nearvote.v1 import classifier_pb2 as pb
 
@@ -23,6 +26,9 @@ _ENTRY_BYTES = 64
 _OPTION_BYTES = 256  # more is a long filter, or padding with unknown fields, which must not stay in memory
 _FILTERED = pb.SearchResponse(filtered=True).SerializeToString()  # the field has one number in both replies
 
+_lists: dict[int, tuple[str, bytes]] = {}
+_descriptions: weakref.WeakKeyDictionary[Version, bytes] = weakref.WeakKeyDictionary()
+
 
 class Asked(NamedTuple):
     """A read, and the rest of its request."""
@@ -31,14 +37,24 @@ class Asked(NamedTuple):
     continued: bool
     known_classes: str | None
 
-    def reply(self, parts: list[bytes], version: Version) -> bytes:
+    def reply(self, parts: list[bytes], version: Version, classes: Array | None) -> bytes:
         """The whole reply: protobuf reads joined messages as one, with their lists joined."""
         options, known = self.read.options, self.known_classes
-        if "classes" in options or "where" in options:
+        if is_filtered := "classes" in options or "where" in options:
             parts.append(_FILTERED)
-        if known is not None and known not in ((listed := version.listed_classes).tag, version.name):
-            parts.append(listed.message)
+        if known is not None and classes is not None and (is_filtered or known != version.name):
+            tag, listed = _listed(classes)
+            parts.append(b"" if known == tag else listed)
         return b"".join(parts)
+
+
+async def description(version: Version) -> bytes:
+    """A `DescribeResponse` that holds this version alone."""
+    if version not in _descriptions:
+        info = await version.info()
+        described = await asyncio.to_thread(wire.encode_info, version.served.name, info)
+        _descriptions[version] = pb.DescribeResponse(indexes=[described]).SerializeToString()
+    return _descriptions[version]
 
 
 async def decode(
@@ -88,6 +104,15 @@ def written_reply(written: Written) -> bytes:
     """The reply to a write."""
     ids = None if written.ids is None else written.ids.tolist()
     return pb.WriteResponse(version=written.version, count=written.references, ids=ids).SerializeToString()
+
+
+def _listed(classes: Array) -> tuple[str, bytes]:
+    """The classes' tag, and the end of a reply that lists them. An index keeps its array while its classes stay."""
+    if (key := id(classes)) not in _lists:
+        tag = xxhash.xxh3_128_hexdigest(listed := wire.encode_classes(classes))
+        _lists[key] = tag, listed + pb.ClassifyResponse(classes_tag=tag).SerializeToString()
+        weakref.finalize(classes, _lists.pop, key)
+    return _lists[key]
 
 
 @lru_cache(maxsize=256)

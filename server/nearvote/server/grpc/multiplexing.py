@@ -119,7 +119,7 @@ class Multiplex:
         if job.error:
             self._fail(call.number, job.error)
         else:
-            self._reply(call.number, call.method, asked.reply(job.parts, job.version))
+            self._reply(call.number, call.method, asked.reply(job.parts, job.version, job.classes))
 
     def _end_write(self, number: int, room: Room, outcome: Written | Exception) -> None:
         self._end(room)

@@ -10,10 +10,10 @@ from typing import Any
 import grpc
 
 from nearvote.contract import wire
-from nearvote.server.catalog import Version
 from nearvote.server.grpc.messages import Asked, as_asked, decode
 from nearvote.server.jobs import Job
 from nearvote.server.room import Caller, Room
+from nearvote.server.served import Version
 from nearvote.server.service import Service
 
 # How far a stream is read ahead of its replies. Beyond that, gRPC's flow control holds the caller back.
@@ -63,7 +63,7 @@ class Pipeline:
         job, asked = self._jobs[0]
         if job.error:
             raise job.error
-        reply, job.parts = asked.reply(job.parts, job.version), []
+        reply, job.parts = asked.reply(job.parts, job.version, job.classes), []
         await context.write(reply)
         self._jobs.popleft()
         job.room.release()
