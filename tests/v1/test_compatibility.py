@@ -111,3 +111,8 @@ def test_a_new_client_reads_from_an_old_server_and_says_what_it_lacks(old, index
             assert np.array_equal(client.classify(image).probabilities, index.classify(image).probabilities)
         with pytest.raises(UnsupportedError, match="no confidence"):
             client.classify(REFERENCES[0]).top(2)
+        for _ in range(3):  # it would ignore the filter, and answer from every reference
+            with pytest.raises(UnsupportedError, match="no filters"):
+                client.search(REFERENCES[0], classes=[1])
+            with pytest.raises(UnsupportedError, match="an older one"):
+                client.add(REFERENCES[0], 1)

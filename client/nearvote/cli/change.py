@@ -53,9 +53,10 @@ def add(
         ids = index.add(new, attributes=attributes)
         after = index.info()
     ids = ids[ids >= before.next_id]
-    added = int(ids.max() - ids.min()) + 1 if len(ids) else 0
+    added = len(set(ids.tolist()))
     span = f", with ids {ids.min()} to {ids.max()}" if added > 1 else f", with id {ids[0]}" if added else ""
-    classes = sorted(set(after.classes) - set(before.classes))
+    old = set(before.classes)
+    classes = [one for one in after.classes if one not in old]
     print_lines(
         f"Added {counted(added, 'reference')}{span}."
         + (f" It already held {len(new) - added:,}." if added < len(new) else "")
@@ -117,7 +118,7 @@ def rename(
         old, new = (_typed([_label(pair[side], "OLD=NEW") for pair in pairs], before) for side in (0, 1))
         index.rename(dict(zip(old, new, strict=True)))
         classes = len(index.info().classes)
-    print_lines(f"Renamed {counted(len(pairs), 'label')}. {target} now has {counted(classes, 'label')}.")
+    print_lines(f"Renamed {counted(len(pairs), 'class', 'classes')}. {target} now has {classes:,}.")
 
 
 def set_defaults(

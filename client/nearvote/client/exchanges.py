@@ -21,6 +21,7 @@ from nearvote.contract import (
     Neighbors,
     Picture,
     SearchOptions,
+    UnsupportedError,
     VoteOptions,
     Votes,
     as_rows,
