@@ -106,7 +106,9 @@ def endure(folder: Path, images: np.ndarray, spell_seconds: float, kills: int, t
     found = dict(zip(ids.tolist(), index.attributes_of(ids)["serial"].tolist(), strict=True))
     report.faults += [f"{serial} is lost" for key, serial in expected.items() if found.get(key) != serial]
     report.faults += [f"{serial} is doubled, or back" for key, serial in found.items() if key not in expected]
-    report.writes, report.reads = (sum(n for (kind, _), n in counts.items() if kind == own) for own in ("writes", "reads"))
+    report.writes, report.reads = (
+        sum(n for (kind, _), n in counts.items() if kind == own) for own in ("writes", "reads")
+    )
     return report
 
 

@@ -127,7 +127,11 @@ def test_a_write_is_on_disk_and_seen_by_the_next_read(connect, stored):
         for number, image in enumerate(MANY[:40]):
             (new,) = client.add(image, f"class {number}", names=[f"new {number}"])
             votes = client.classify(image, 1)
-            assert (votes.labels[0], votes.neighbors.ids[0, 0], len(votes.classes)) == (f"class {number}", new, 8 + number)
+            assert (votes.labels[0], votes.neighbors.ids[0, 0], len(votes.classes)) == (
+                f"class {number}",
+                new,
+                8 + number,
+            )
         assert Index.open(stored).names_of([339]).tolist() == ["new 39"]
 
         with Index.open(stored, writable=True) as other:

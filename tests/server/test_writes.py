@@ -33,7 +33,10 @@ def reasons(server, token=None):
     metadata = [("authorization", f"Bearer {token}")] if token else []
     with connection(server.address) as channel:
         stub, calls = ClassifierStub(channel), [pb.Calls(calls=[{"write": ADD}])]
-        found = {refusal(stub.Write, ADD, metadata=metadata)[1], refusal(stub.WriteStream, iter([ADD]), metadata=metadata)[1]}
+        found = {
+            refusal(stub.Write, ADD, metadata=metadata)[1],
+            refusal(stub.WriteStream, iter([ADD]), metadata=metadata)[1],
+        }
         if found == {"UNAUTHENTICATED"}:
             return found | {refusal(stub.Multiplex, iter(calls), metadata=metadata)[1]}
         return found | {next(stub.Multiplex(iter(calls), metadata=metadata)).replies[0].failure.reason}
@@ -140,7 +143,9 @@ def test_a_batch_keeps_its_version_through_a_write_and_classes_are_not_listed_ag
     replies = stub.ClassifyStream(iter(parts.get, None), timeout=30)
 
     def ask(continued, known):
-        parts.put(pb.ClassifyRequest(tensor=asked.tensor, options={"k": 1}, continued=continued, classes_unless_version=known))
+        parts.put(
+            pb.ClassifyRequest(tensor=asked.tensor, options={"k": 1}, continued=continued, classes_unless_version=known)
+        )
         return next(replies)
 
     before = ask(True, "")
