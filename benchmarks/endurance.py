@@ -47,10 +47,11 @@ def endure(folder: Path, images: np.ndarray, spell_seconds: float, kills: int, t
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     report, done, counts, first = Report(), threading.Event(), Counter(), len(Index.open(folder))
+    is_over = threading.Event()
 
     def answered(call: Callable, *arguments: object, **options: object):
         """The call's result, however many tries it takes."""
-        for _ in range(1000):
+        while not is_over.is_set():
             started = time.monotonic()
             with suppress(UnavailableError, DeadlineError):
                 try:
@@ -59,7 +60,7 @@ def endure(folder: Path, images: np.ndarray, spell_seconds: float, kills: int, t
                     report.longest = max(report.longest, time.monotonic() - started)
             report.unanswered += 1
             time.sleep(0.1)
-        raise RuntimeError("The server never came back.")
+        raise RuntimeError("The run was broken off.")
 
     def teach(number: int) -> dict[int, str]:
         held: deque[tuple[int, str]] = deque()
@@ -100,6 +101,7 @@ def endure(folder: Path, images: np.ndarray, spell_seconds: float, kills: int, t
                 report.faults += [line for line in server.log if '"level": "error"' in line]
         finally:
             done.set()
+            is_over.set()
 
     index = Index.open(folder)
     ids = index.ids[first:]

@@ -29,12 +29,12 @@ def is_alive(pid):
 
 
 def test_workers_share_the_port_the_files_the_writes_health_and_metrics(tmp_path):
-    small_index().save(tmp_path)
+    Index.build(noise(300, (64, 64)), LABELS).save(tmp_path)
     ports = ("--port", 0, "--metrics-port", 0, "--health-port", 0)
     with serving(f"a={tmp_path}", "--workers", 2, "--writable", *ports) as server, ExitStack() as stack:
         assert health(server.health_address) == health(server.address) == "SERVING"
         clients = [stack.enter_context(Client(server.address)) for _ in range(24)]
-        for number, image in enumerate(noise(24, seed=1)):  # each is seen at once, through whichever worker
+        for number, image in enumerate(noise(24, (64, 64), seed=1)):  # each is seen at once, through whichever worker
             assert clients[number].add(image, 100 + number).tolist() == [300 + number]
             assert clients[number - 1].classify(image, 1).labels[0] == 100 + number
         calls = [metric(server, "nearvote_calls_total", method="Classify", worker=worker) for worker in "01"]

@@ -96,8 +96,10 @@ def part(continued=True, images=NEW, **fields):
 
 def test_parts_become_one_change(writable, tmp_path):
     _, stub = writable
-    each = {"a": {"values": [{"integer": 1}, {}, {"string": "x"}, {}]}}
-    reply = stub.WriteStream(iter([part(attributes=each), part(False, shared_attributes={"b": {"integer": 2}})]))
+    each = [{"name": "a", "each": {"values": [{"integer": 1}, {}, {"string": "x"}, {}]}}]
+    reply = stub.WriteStream(
+        iter([part(attributes=each), part(False, attributes=[{"name": "b", "all": {"integer": 2}}])])
+    )
     index = Index.open(tmp_path)
     assert (reply.ids, reply.count, reply.version) == (list(range(300, 308)), 308, index.version)
     told = {name: values.tolist() for name, values in index.attributes_of(reply.ids[:]).items()}
@@ -119,7 +121,7 @@ WRONG = {
     "a stored filter": [pb.WriteRequest(set={"defaults": {"classes": {}}})],
     "a giant picture": [pb.WriteRequest(add={"images": [png_header(9000)], "label": {"integer": 1}})],
     "a giant part": [pb.WriteRequest(add={"images": [png_header(9000)], "label": {"integer": 1}}, continued=True)],
-    "long shared values": [part(False, noise(20_000), shared_attributes={"a": {"string": "x" * 4000}})],
+    "long shared values": [part(False, noise(20_000), attributes=[{"name": "a", "all": {"string": "x" * 4000}}])],
 }
 
 
