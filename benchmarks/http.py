@@ -69,7 +69,7 @@ def serve_nothing() -> None:
 
     async def main():
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            async with accepting(app, listener, None):
+            async with accepting(app, listener, None, 300):
                 address = f"127.0.0.1:{listener.getsockname()[1]}"
                 print(json.dumps({"event": "ready", "http_address": address}), file=sys.stderr, flush=True)
                 await asyncio.Event().wait()

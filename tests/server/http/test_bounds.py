@@ -106,6 +106,26 @@ def test_a_reply_that_nobody_takes_is_counted_and_then_dropped():
         assert too_long.refusal == (413, "LIMIT_EXCEEDED")
 
 
+def test_a_caller_who_leaves_in_the_middle_of_a_reply_is_no_fault(server, caplog):
+    body = json.dumps(tensor(noise(100))).encode()
+    for _ in range(5):
+        with connected(server, head(f"{CLASSIFY}?k=300", content_length=len(body)) + body) as sock:
+            sock.recv(1)
+    wait_for(lambda: held(server) == 0)
+    assert not caplog.records
+
+
+def test_an_old_connection_is_closed_by_a_reply():
+    with running({"small": small_index()}, http_port=0, connection_seconds=1) as server, connected(server) as sock:
+
+        def is_told_to_close():
+            sock.sendall(head("/health", "GET"))
+            return receive(sock).headers["connection"] == "close"
+
+        wait_for(is_told_to_close)
+        assert is_closed(sock)
+
+
 def test_silent_connections_are_closed(server, monkeypatch):
     monkeypatch.setattr(connections, "HEAD_SECONDS", 0.5)
     monkeypatch.setattr(connections, "IDLE_SECONDS", 0.5)

@@ -100,6 +100,10 @@ def test_users_text_comes_back_as_it_is(server):
     reply = call(server, "POST", f"/v1/indexes/{quote(ODD_NAME)}/classify?k=1", tensor(REFERENCES[:7]))
     assert reply.labels == WORDS
     assert column(reply, "name") == [[f"{word}{row}"] for row, word in enumerate(WORDS)]
+    with connected(server) as sock:
+        for _ in range(2):  # unescaped, as curl sends it
+            sock.sendall(head("/v1/indexes/wörds%20&%20co/search?æø=1", content_length=len(PICTURE)) + PICTURE)
+            assert "no option 'æø'" in receive(sock).message
 
 
 def test_a_large_batch_keeps_its_order_and_an_empty_one_is_answered(server):

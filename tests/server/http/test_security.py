@@ -11,10 +11,11 @@ from nearvote.contract import InvalidInputError, UnavailableError
 from nearvote.server import running
 from nearvote.server.http import connections
 from nearvote.server.http.routes import ROUTES
+from tests.evaluation.browser import chromium
 from tests.server.http.support import CLASSIFY, PICTURE, call, connected, head, is_closed, receive, tensor
-from tests.server.support import Gate, noise, serving, small_index, wait_for
+from tests.server.support import Gate, metric, noise, serving, small_index, wait_for
 
-ADD = "/v1/indexes/small/references?labels=1"
+ADD = "/v1/indexes/small/references?labels=0"
 FORBIDDEN = (403, "PERMISSION_DENIED")
 
 
@@ -100,6 +101,50 @@ def test_an_origin_must_be_named_exactly(origin):
         running({"small": small_index()}, http_port=0, allow_origin=(origin,)).__enter__()
 
 
+# Each way in which a page can make a browser send something. It gives what the page could read.
+ATTEMPTS = """(async (api, body) => {
+    const read = (path, init) => fetch(api + path, init).then(reply => reply.status, () => "blocked");
+    const add = "/v1/indexes/small/references?labels=1";
+    const seen = [
+        await read("/v1/indexes"),
+        await read("/v1/indexes/small/classify", {method: "POST", body}),
+        await read("/v1/indexes/small/classify?k=0", {method: "POST", body}),
+        await read(add, {method: "POST", body, headers: {"Idempotency-Key": `${Math.random()}`}}),
+        await read("/v1/indexes/small/defaults?k=5", {method: "PATCH"}),
+    ];
+    await read(add, {method: "POST", body, mode: "no-cors"});
+
+    const file = new DataTransfer();
+    file.items.add(new File([new Uint8Array(%s)], `${Math.random()}.png`));
+    document.body.innerHTML = `<iframe name=reply></iframe>
+        <form method=post enctype=multipart/form-data target=reply action="${api + add}"><input type=file name=images>`;
+    document.querySelector("input").files = file.files;
+    await new Promise(done => { document.querySelector("iframe").onload = done; document.forms[0].submit(); });
+    return seen;
+})(%s, %s)"""
+
+
+def test_in_chromium_only_the_named_origin_and_the_servers_own_can_read_or_write(server, site, tmp_path):
+    port = server.http_address.split(":")[1]
+    with chromium(tmp_path, loopback_names=["localhost", "shop.test", "other.test"]) as tab:
+
+        def attempt(page, api):
+            """What the page saw, the references that it added, and the refusals that the server made."""
+            tab.open(page, 800)
+            before = count(server), metric(server, "nearvote_errors_total", reason="PERMISSION_DENIED")
+            seen = tab.evaluate(ATTEMPTS % (list(PICTURE), json.dumps(api), json.dumps(json.dumps(tensor(noise(1))))))
+            refusals = metric(server, "nearvote_errors_total", reason="PERMISSION_DENIED") - before[1]
+            return seen, count(server) - before[0], refusals >= 7
+
+        api, served = f"http://localhost:{port}", ([200, 200, 400, 200, 200], 3, False)
+        assert attempt(f"http://shop.test:{site}/", api) == served
+        assert attempt(f"{api}/health", "") == served
+        assert attempt(f"http://other.test:{site}/", api) == (["blocked"] * 5, 0, True)
+        assert attempt(f"http://localhost:{site}/", api) == (["blocked"] * 5, 0, True)
+        # Once its name points at the server, a page's calls are to its own origin.
+        assert attempt(f"http://other.test:{port}/", "") == ([403] * 5, 0, True)
+
+
 def test_writes_are_off_by_default():
     with running({"small": small_index()}, http_port=0) as server:
         assert statuses(server, "write") == {403}
@@ -114,6 +159,7 @@ def test_each_token_opens_its_own_routes():
         assert statuses(server, "write", authorization="Bearer r") == {403}
         for token, may_write in (("r", False), ("w", True)):
             assert call(server, "GET", "/v1/indexes", authorization=f"bearer {token}").json["writable"] == may_write
+        assert call(server, "POST", ADD, PICTURE, authorization="Bearer w").json["count"] == 301
         with connected(server, head(content_length=1000)) as sock:  # the body is not waited for
             reply = receive(sock)
             assert (*reply.refusal, reply.headers["www-authenticate"]) == (401, "UNAUTHENTICATED", "Bearer")

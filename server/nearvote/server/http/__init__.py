@@ -19,4 +19,4 @@ __all__ = ["listen"]
 
 def listen(service: Service, options: ServerOptions, listener: socket.socket) -> AbstractAsyncContextManager[None]:
     """Serve on a listening socket, for as long as the context lasts."""
-    return accepting(App(service, options), listener, tls_context(options))
+    return accepting(App(service, options), listener, tls_context(options), options.connection_seconds)

@@ -38,6 +38,7 @@ class Upload(NamedTuple):
     values: dict[str, Any] = {}  # from JSON  # noqa: RUF012
     texts: Sequence[tuple[str, str]] = ()  # from a form
     file_names: Sequence[str] = ()
+    has_rows: bool = False  # an array that is surely a list of vectors
 
 
 def parse_query(query: bytes, kind: type[Message]) -> Message:
@@ -91,7 +92,8 @@ def parse_upload(body: bytes, content_type: bytes, kind: type[Images]) -> Upload
     values = parse_json(body, kind).given()
     if len(forms := [*values.keys() & _READERS]) != 1:
         raise InvalidInputError("The JSON must hold exactly one of images, vectors and tensor.")
-    return Upload(_READERS[forms[0]](values.pop(forms[0])), values)
+    images = _READERS[forms[0]](values.pop(forms[0]))
+    return Upload(images, values, has_rows=forms == ["vectors"] and images.ndim > 1)
 
 
 # JSON
@@ -217,7 +219,7 @@ def _parse_form(body: bytes, content_type: bytes) -> Upload:
                     text_bytes += 0 if part.name == "images" else len(event)
                 elif part.name == "images":
                     images.append(b"".join(pieces))
-                    file_names.append(part.filename or "")
+                    file_names.append("" if part.filename in (None, "blob") else part.filename)  # a Blob has none
                 else:
                     texts.append((part.name or "", b"".join(pieces).decode()))
                 if text_bytes > _MOST_FORM_TEXT:

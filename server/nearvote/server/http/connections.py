@@ -4,8 +4,10 @@ import asyncio
 import logging
 import math
 import os
+import re
 import socket
 import ssl
+import string
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -13,6 +15,7 @@ from email.utils import formatdate
 from http import HTTPStatus
 from time import monotonic
 from typing import Any
+from urllib.parse import quote
 
 import httptools
 from uvicorn import Config
@@ -34,6 +37,7 @@ LINGER_SECONDS = 5.0  # closing with input unread resets the connection, and the
 _SWEEP_SECONDS = 0.25
 _CLOSING_SECONDS = 0.5
 _SLICE = 16 << 10  # parsed between two checks of the bounds
+_RAW_URL = re.compile(rb"[A-Z]+ /[!-~]*[\x80-\xff][!-~\x80-\xff]*")
 
 # The app logs its own faults. uvicorn would add a line for each thing that a stranger sends wrong.
 _SILENT = logging.Logger("uvicorn", logging.CRITICAL)
@@ -53,6 +57,8 @@ class _Outlet:
         self._head: bytes | None = None
 
     def write(self, data: bytes) -> None:
+        if self._transport.is_closing():  # the caller has left, which the loop has yet to report
+            return
         if self._head is not None:
             self._transport.write(self._head + data)
             self._head = b""
@@ -113,12 +119,16 @@ class Connection(HttpToolsProtocol):
 
     def _parse(self, data: bytes | memoryview) -> None:
         self._pending_bytes += len(data)
+        starts_request = self.has_whole_request or self.scope is None
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
             self._decline_upgrade(data[upgrade.args[0] :])
         except httptools.HttpParserError as error:
-            if isinstance(error.__context__, _PipelinedError):
+            if starts_request and (line := _RAW_URL.match(data)) and not self._is_answering:
+                # curl sends a query string as it was typed.
+                self._parse_again(quote(line[0], string.punctuation + " ").encode() + data[line.end() :])
+            elif isinstance(error.__context__, _PipelinedError):
                 self._is_deaf = True
                 self.shutdown()  # type: ignore[no-untyped-call, unused-ignore]
             elif isinstance(error.__context__, LimitError):
@@ -138,8 +148,11 @@ class Connection(HttpToolsProtocol):
             self._refuse(400, InvalidInputError("This server is no proxy."))
             return
         line = b"%s %s HTTP/1.1" % (self.parser.get_method(), self.url)
+        self._parse_again(b"\r\n".join([line, *kept, b"", rest]))
+
+    def _parse_again(self, request: bytes) -> None:
         self.parser, self._pending_bytes = httptools.HttpRequestParser(self), 0
-        self._parse(b"\r\n".join([line, *kept, b"", rest]))
+        self._parse(request)
 
     def _refuse(self, status: int, error: NearvoteError) -> None:
         self._is_deaf = True
@@ -203,10 +216,14 @@ class Connection(HttpToolsProtocol):
 
 @asynccontextmanager
 async def accepting(
-    app: Callable[..., Any], listener: socket.socket, tls: ssl.SSLContext | None
+    app: Callable[..., Any], listener: socket.socket, tls: ssl.SSLContext | None, age_seconds: float
 ) -> AsyncIterator[None]:
-    """Serve an ASGI app. Accepting is done here, and not by the loop, so that TLS handshakes count as connections."""
+    """Serve an ASGI app. A connection older than `age_seconds` is closed by its next reply.
+
+    Accepting is done here, and not by the loop, so that TLS handshakes count as connections.
+    """
     config = Config(app, interface="asgi3", ws="none", workers=1, proxy_headers=False, log_config=None)
+    config.limit_connection_max_age = math.ceil(age_seconds)
     config.load()
     loop, state = asyncio.get_running_loop(), ServerState()
     connections: set[Any] = state.connections  # a connection takes itself out when it is lost

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from nearvote.contract import Array, IndexInfo, InvalidInputError, UnavailableError, as_rows
+from nearvote.contract import Array, IndexInfo, InvalidInputError, UnavailableError
 from nearvote.server.calls import Encoder, Read, Write
 from nearvote.server.http.bodies import Upload, needs_parsing, parse_fields, parse_json, parse_upload
 from nearvote.server.http.exchange import Exchange
@@ -112,20 +112,18 @@ def _description(name: str, info: IndexInfo) -> Any:
 async def add(call: Call) -> list[bytes]:
     """Add references, of old or new classes. Their labels, names and attributes go in the query string or the body."""
     upload = await _upload(call, Addition)
-    version = await call.service.version(call.name)
-    arguments, form = (
-        call.options,
-        await call.service.offload(_form_arguments, upload) if upload.texts else {},
-    )
-    if twice := arguments.keys() & (form | upload.values):
+    form = await call.service.offload(_form_arguments, upload) if upload.texts else {}
+    if twice := call.options.keys() & (form | upload.values):
         raise InvalidInputError(f"Give {min(twice)} in the query string or in the body, not in both.")
-    arguments |= form
-    _give_types(arguments, version.classes)
+    _give_types(arguments := call.options | form, (await call.service.version(call.name)).classes)
     arguments |= upload.values
-    count = len(upload.images if isinstance(upload.images, list) else as_rows(upload.images, version.form))
     labels = _listed(arguments, "labels")
-    arguments |= {"images": upload.images, "labels": labels * count if len(labels) == 1 else labels}
-    return await _write(call, "add", arguments)
+    if len(labels) == 1:
+        # An empty index would take a table with one label for one image.
+        arguments["labels"] = labels * len(upload.images) if upload.has_rows else labels[0]
+    if "names" not in arguments and any(upload.file_names):
+        arguments |= {"names": upload.file_names, "names_from_files": True}
+    return await _write(call, "add", {"images": upload.images, **arguments})
 
 
 async def remove(call: Call) -> list[bytes]:

@@ -35,7 +35,7 @@ def encode_neighbors(found: Neighbors, counts: list[int]) -> list[bytes]:
 def _neighbors(found: Neighbors) -> Iterator[list[Neighbor]]:
     columns: list[Any] = [column.ravel().tolist() for column in (found.ids, found.distances, found.labels)]
     columns.append([msgspec.UNSET] * found.ids.size if found.names is None else found.names.ravel().tolist())
-    if attributes := getattr(found, "attributes", None):
+    if attributes := found.attributes:
         rows = zip(*(values.ravel().tolist() for values in attributes.values()), strict=True)
         columns.append(
             {name: value for name, value in zip(attributes, row, strict=True) if value is not None} for row in rows
