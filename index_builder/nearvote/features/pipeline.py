@@ -46,9 +46,13 @@ class Pipeline:
 
     def vectors(self, queries: Queries, threads: int) -> Array:
         """Check one image or a batch, and return their (n, d) vectors."""
+        if type(queries) is np.ndarray and (queries.shape, queries.dtype) in self._vectors_already:
+            return queries.reshape(1, -1)
         source = self.source(queries)
         if self.keeps_pixels and isinstance(source, np.ndarray) and not self._differs(source):
-            return self._checked(source).reshape(len(source), self._values)  # the usual case, in a microsecond
+            if len(source) == 1 and self._is_only_viewed(queries, source):
+                self._vectors_already.add((np.asarray(queries).shape, source.dtype))
+            return self._checked(source).reshape(len(source), self._values)
         if not len(source):
             return self.blank(threads)[:0]
         return collect(self.stream(source, threads), len(source))
@@ -109,6 +113,16 @@ class Pipeline:
     @cached_property
     def _values(self) -> int:
         return math.prod(self.form.shape)
+
+    @cached_property
+    def _vectors_already(self) -> set[tuple[object, ...]]:
+        """The shapes and types of single queries that have proved to need no check and no conversion."""
+        return set()
+
+    def _is_only_viewed(self, queries: Queries, source: Array) -> bool:
+        if (self.scale and not self.scale.takes_any(source.dtype)) or type(queries) is not np.ndarray:
+            return False
+        return queries.dtype == source.dtype and queries.flags.c_contiguous and source.flags.c_contiguous
 
     def _differs(self, images: Array) -> bool:
         return images.shape[1:] != self.form.shape or self.window is not None

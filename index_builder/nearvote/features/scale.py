@@ -67,9 +67,13 @@ class Scale:
     def _centred(self) -> bool:
         return self.low < -_MARGIN * (self.high - self.low)
 
+    def takes_any(self, dtype: np.dtype[np.generic]) -> bool:
+        """Whether no image of this type can be on another scale."""
+        return dtype.char == "B" and self.high == 255 and self.dtype == "uint8"
+
     def check(self, images: Array) -> None:
         """Refuse the first of these (n, values) images that is on another scale, or holds NaN or infinity."""
-        if images.dtype.char == "B" and self.high == 255 and self.dtype == "uint8":
+        if self.takes_any(images.dtype):
             return
         if len(images) == 1:  # Python's own numbers are ten times faster than arrays of one
             doubtful = [0] if self._doubtful(float(images.min()), float(images.max())) else []

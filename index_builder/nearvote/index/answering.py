@@ -77,14 +77,14 @@ class Request(NamedTuple):
 
     def positions(self, ids: Array) -> Array:
         """The positions of these references' classes among the selection's."""
-        return self.among.positions.take(self.snapshot.labels.codes.values.take(ids))
+        return self.among.positions.take(self.snapshot.labels.codes.values[ids])
 
     def describe(self, found: Found, positions: Array) -> Neighbors:
         """Add the neighbours' labels, names and attributes."""
-        snapshot, (ids, distances) = self.snapshot, found
+        (snapshot, _, among), (ids, distances) = self, found
         shown = {key: snapshot.values(key).take(ids) for key in snapshot.fields} if snapshot.fields else {}
-        names = shown.pop(NAMES, None)
-        return Neighbors(ids, distances, self.among.classes.take(positions), names, snapshot.version, shown)
+        names = shown.pop(NAMES, None) if shown else None
+        return Neighbors(ids, distances, among.classes.take(positions), names, snapshot.version, shown)
 
     def search(self, features: Array, threads: int) -> Neighbors:
         """The neighbours of (n, d) features."""

@@ -57,7 +57,7 @@ class Request(NamedTuple):
         else:
             arrays, size = (*by_query, ids, distances), min(_PART, max(_LEAST_PART, -(-count // threads)))
             _run_parts(kernel, shared, arrays, (resume, skip_copies), size, threads)
-        return Found(ids, distances)
+        return tuple.__new__(Found, (ids, distances))  # a named tuple's own constructor is a Python call
 
 
 def _run_parts(

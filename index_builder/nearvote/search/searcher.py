@@ -80,7 +80,7 @@ class Searcher(ABC):
             ladder = self._ladder(k, recall)
         if allowed is not None and allowed.is_sparse:
             ladder = None
-        return self._nearest(Request(values, k, threads, ladder, allowed, best, projected))
+        return self._nearest(tuple.__new__(Request, (values, k, threads, ladder, allowed, best, projected, False)))
 
     def vectors(self, ids: Array) -> Array:
         """The references with these ids, as they were given."""

@@ -88,7 +88,7 @@ def test_health_follows_a_lost_shard(server, client):
             return reply.status == reply.SERVING
 
         # While its files are away the restarted actor can't load, which holds the shard down for as long as needed.
-        shard_files = {path: path.with_suffix(".away") for path in Path(server.args[4]).glob("*shard*")}
+        shard_files = {path: path.with_suffix(".away") for path in Path(server.args[4]).glob("*engine*")}
         for path, away in shard_files.items():
             path.rename(away)
         os.kill(processes("ray::ShardActor")[0], signal.SIGKILL)
@@ -101,11 +101,17 @@ def test_health_follows_a_lost_shard(server, client):
     assert client.search(IMAGES[[0, 100]], 1).ids.tolist() == [[0], [100]]
 
 
-def test_a_changed_index_is_reloaded_and_its_old_actors_end(folder, client):
+def test_a_change_keeps_the_actors_and_a_new_build_ends_them(folder, client):
     old = set(processes("ray::ShardActor"))
     with Index.edit(folder) as index:
         index.set(k=3)
-    wait_until(lambda: client.search(IMAGES[0]).ids.shape == (1, 3))
+        index.add(IMAGES[101], 0)
+    wait_until(lambda: client.search(IMAGES[101]).ids.shape == (1, 3))
+    assert client.search(IMAGES[101]).ids[0, 0] == 101
+    assert set(processes("ray::ShardActor")) == old
+
+    Index.build(IMAGES[:50], np.arange(50) % 3, shards=2).save(folder, force=True)
+    wait_until(lambda: client.info().count == 50)
     wait_until(lambda: not old & set(processes("ray::ShardActor")))
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from nearvote.cluster import build_on_ray, open_on_ray
 from nearvote.cluster.connection import keep_private
-from nearvote.contract import DamagedIndexError, InvalidInputError, StorageError, UnavailableError, UnsupportedError
+from nearvote.contract import DamagedIndexError, InvalidInputError, StorageError, UnavailableError
 from nearvote.index import Index
 from tests import oracle
 from tests.cluster.sealed.waiting import wait_until
@@ -138,9 +138,32 @@ def test_it_is_an_index_like_any_other(index, folder):
     with pytest.raises(InvalidInputError, match="row 0"):
         index.search_vectors(np.full((1, 12), np.nan), index.resolve())
     assert index.healthy()
-    for change in (lambda: index.add(QUERIES, LABELS[:40]), lambda: index.save(folder / "copy")):
-        with pytest.raises(UnsupportedError):
-            change()
+
+
+def test_shards_take_changes_and_filters_and_keep_their_actors(cluster, tmp_path):
+    attributes = {"third": np.arange(301) % 3}
+    build_on_ray(tmp_path, cluster.address, IMAGES, LABELS, attributes=attributes, shards=2, kind="sieve")
+    everything, kept = np.concatenate([IMAGES, QUERIES[:20]]), np.r_[7:321]
+
+    def check(index):
+        for where, rows in ((None, kept), ({"third": 1}, kept[(kept % 3 == 1) & (kept < 301)])):
+            expected = rows[oracle.nearest(everything[rows], QUERIES, 9, "l2")[0]]
+            np.testing.assert_array_equal(index.search(QUERIES, 9, where=where).ids, expected)
+
+    with open_on_ray(tmp_path, cluster.address, writable=True) as index:
+        before = actors(index)
+        index.add(QUERIES[:20], LABELS[:20])
+        index.remove(list(range(7)))
+        check(index)
+        with open_on_ray(tmp_path, cluster.address) as reloaded:
+            check(reloaded)
+            assert actors(reloaded) == before
+        assert actors(index) == before
+        index.compact()
+        check(index)
+        assert len(actors(index)) == 2
+        assert actors(index) != before
+    check(Index.open(tmp_path))
 
 
 def test_with_one_replica_service_returns_by_itself(cluster, index):
@@ -186,7 +209,7 @@ def test_a_folder_that_the_nodes_do_not_share_is_named(cluster, tmp_path):
 
 def test_a_damaged_shard_is_named(cluster, tmp_path):
     WHOLE.save(tmp_path)
-    path = next(tmp_path.glob("*shard0-references*"))
+    path = next(tmp_path.glob("*engine-references*"))
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(DamagedIndexError, match=path.name):
         open_on_ray(tmp_path, cluster.address)
