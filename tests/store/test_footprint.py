@@ -88,6 +88,21 @@ def test_format_1_is_left_alone_until_its_first_change_which_copies_no_shard(tmp
     assert not list(folder.glob("*-engine-*"))
 
 
+@pytest.mark.parametrize(("link", "changed"), [(os.link, 0), (os.link, 1), (os.symlink, 1)])
+def test_a_change_does_not_reach_a_copy_that_is_made_of_links(folder, tmp_path, link, changed):
+    original = opened(folder)
+    original.remove([2])
+    folders = [folder, shutil.copytree(folder, tmp_path / "copy", copy_function=link)]
+    index, follower = [original, opened(folders[1])][changed], opened(folders[changed], writable=False)
+    before = stored(folder)
+    with index, follower:
+        index.remove([3])
+        index.remove([4])
+        assert follower.ids[:2].tolist() == [0, 5]
+        assert contents(index) == contents(follower) == stored(folders[changed])
+        assert stored(folders[1 - changed]) == before
+
+
 READ_ONLY = """
 import os, sys, numpy as np
 from nearvote.contract import StorageError

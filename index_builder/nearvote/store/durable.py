@@ -221,14 +221,19 @@ class FolderStore(Store):
                     answer.set_result(ids)
 
     def _commit(self, snapshot: Snapshot, changes: list[Change]) -> None:
-        if self._log and changes:
-            self._log.append(changes)
+        log = self._log
+        if not changes:
+            if log:  # a repeat vouches for the change that it repeats
+                log.settle()
+        elif log and not log.is_shared():
+            log.append(changes)
             self._publish(snapshot, changes)
-        elif self._log:  # a repeat vouches for the change that it repeats
-            self._log.settle()
-        elif changes:  # format 1, which has no log: its segments go into a new manifest as they are
+        else:  # the same segments get a new manifest, with a log of this folder's own
             with writing(self.folder) as writer:
-                writer.commit(write_snapshot(self.snapshot, self.folder, self.threads, reuse=True), changes)
+                if shared := self._manifest.open_log():
+                    writer.commit(self._manifest.content, [*shared.read(), *changes], shared)
+                else:  # format 1
+                    writer.commit(write_snapshot(self.snapshot, self.folder, self.threads, reuse=True), changes)
             self._follow()
 
     # Compacting

@@ -37,12 +37,14 @@ class Log:
             raise missing(path)
         with file_errors("read", path):
             self._file = Descriptor(path)
+        self._is_link = path.is_symlink()
         self._writing: Descriptor | None = None
         self.end = self.changes = 0
         self.version = version  # of the index, after the changes before `end`
         self.is_sealed = False  # its last record says that a new manifest is coming
         self._flushed: int | None = None  # how far this process knows it to be on disk
         self._is_clean = False  # whether only zeros follow the end
+        self._zeros_end = 0  # how far this process has written those
 
     @classmethod
     def create(cls, folder: Path, version: str, changes: Sequence[Change]) -> "Log":
@@ -59,6 +61,10 @@ class Log:
     def has_news(self) -> bool:
         """Whether a record has been begun since the last `read`. One system call."""
         return os.pread(self._file.number, 4, self.end) == _MARK
+
+    def is_shared(self) -> bool:
+        """Whether another folder has the same file, as after `cp -l`, and would get whatever is appended."""
+        return self._is_link or os.fstat(self._file.number).st_nlink > 1
 
     def read(self) -> list[Change]:
         """The changes in the whole records after `end`."""
@@ -94,6 +100,7 @@ class Log:
             file = self._writing.number
             if not self._is_clean or self.has_news():  # a killed writer may have left a part of a record
                 self.check_end()
+                self._zeros_end = 0
                 os.ftruncate(file, self.end)
             self._is_clean = False
             try:
@@ -104,9 +111,9 @@ class Log:
                 raise
         # The record is whole, and others may have read it, so it must stay whatever happens now.
         try:
-            if os.fstat(file).st_size == self.end + len(record):
+            if (end := self.end + len(record)) >= self._zeros_end:
                 with suppress(OSError):  # a disk with room for the record alone
-                    os.pwrite(file, bytes(_AHEAD), self.end + len(record))
+                    self._zeros_end = end + os.pwrite(file, bytes(_AHEAD), end)
             flush(file)
         except OSError as error:
             with suppress(OSError):  # the system takes the pages for written, and the next flush would pass them over
