@@ -7,7 +7,6 @@ Every server is a process of its own, and shares the machine's cores with wrk.
 import base64
 import io
 import json
-import re
 import socket
 import statistics
 import subprocess
@@ -26,6 +25,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.harness import Table, in_turn, seconds
+from benchmarks.servers import Served, process, serving
 from benchmarks.workloads import first, published
 from nearvote.contract import LIMITS, Array
 from nearvote.index import Index
@@ -70,29 +70,18 @@ def serve_nothing() -> None:
     async def main():
         with socket.create_server(("127.0.0.1", 0)) as listener:
             async with accepting(app, listener, None, 300):
-                address = f"127.0.0.1:{listener.getsockname()[1]}"
-                print(json.dumps({"event": "ready", "http_address": address}), file=sys.stderr, flush=True)
+                print(f"127.0.0.1:{listener.getsockname()[1]}", flush=True)
                 await asyncio.Event().wait()
 
     uvloop.run(main())
 
 
 @contextmanager
-def started(*arguments: object) -> Iterator[tuple[str, int]]:
-    """Run a server, and give its HTTP address and its process id."""
-    command = [sys.executable, "-m", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as child:
-        try:
-            ready = next(entry for entry in map(json.loads, child.stderr) if entry.get("event") == "ready")
-            yield ready["http_address"], child.pid
-        finally:
-            child.terminate()
-
-
-def served(folder: Path, **indexes: Index) -> Any:
+def served(folder: Path, **indexes: Index) -> Iterator[tuple[str, Served]]:
     for name, index in indexes.items():
         index.save(folder / name)
-    return started("nearvote.cli", "serve", *(folder / name for name in indexes), "--port", 0, "--http-port", 0)
+    with serving(*(folder / name for name in indexes), "--http-port", 0) as server:
+        yield server.addresses["http_address"], server
 
 
 def as_tensor(array: Array) -> bytes:
@@ -143,7 +132,8 @@ def compare(folder: Path) -> None:
         *("Index and body", f"Calls a second, {CONNECTIONS} connections", "Empty handler's", "Ratio (target 0.7)"),
         *("Ratio if only the engine's time were added", "p50 of one connection, ms", "Empty handler's"),
     )
-    with started(__spec__.name, "empty") as (empty, _), served(folder, **indexes) as (ours, _):
+    with process(__spec__.name, "empty") as peer, served(folder, **indexes) as (ours, _):
+        empty = peer.stdout.readline().strip()
         for title, name, queries, encode in cases:
             path, queries, index = f"/v1/indexes/{name}/classify", queries[:QUERIES], indexes[name]
             with closing(HTTPConnection(ours)) as connection:
@@ -170,10 +160,6 @@ def filled(start: bytes, unit: bytes, end: bytes) -> bytes:
     return start + unit * ((LIMITS.message_bytes - 1000) // len(unit)) + end
 
 
-def resident_megabytes(process: int, field: str) -> float:
-    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) / 1e3
-
-
 def bounds(folder: Path) -> None:
     """Send the costliest requests that the limits let through or stop, while an ordinary caller goes on."""
     fashion, path = published("fashion"), "/v1/indexes/fashion/classify"
@@ -191,7 +177,7 @@ def bounds(folder: Path) -> None:
         "A chunked body without end": lambda: (bytes(1 << 20) for _ in range(200)),
         "10,000 images as numbers": lambda: b'{"vectors": [%b]}' % b",".join([row] * 10_000),
     }
-    with served(folder, fashion=Index.build(fashion.references, fashion.labels)) as (address, process):
+    with served(folder, fashion=Index.build(fashion.references, fashion.labels)) as (address, server):
 
         @contextmanager
         def watched(title: str) -> Iterator[list[str]]:
@@ -202,8 +188,8 @@ def bounds(folder: Path) -> None:
                     while not over.wait(0.002):
                         times.append(seconds(lambda: post(connection, path, as_tensor(fashion.queries[0]))["results"]))
 
-            Path(f"/proc/{process}/clear_refs").write_text("5")  # restarts the peak
-            before, start = resident_megabytes(process, "VmRSS"), time.perf_counter()
+            Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")  # restarts the peak
+            before, start = server.megabytes(), time.perf_counter()
             with ThreadPoolExecutor(1) as pool:
                 caller = pool.submit(call_on)
                 try:
@@ -211,7 +197,7 @@ def bounds(folder: Path) -> None:
                 finally:
                     over.set()
                 caller.result()  # which raises if it was ever refused
-            growth = resident_megabytes(process, "VmHWM") - before
+            growth = server.megabytes("VmHWM") - before
             waits = statistics.median(times) * 1e3, max(times) * 1e3
             table.add(title, ", ".join(outcomes), time.perf_counter() - start, round(growth), *waits)
 

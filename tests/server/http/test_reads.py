@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict
 from urllib.parse import quote
 
@@ -11,11 +12,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nearvote.contract import InvalidInputError
 from nearvote.index import Index
 from nearvote.server import running
 from nearvote.server.http import bodies
-from nearvote.server.http.messages import Images
-from tests.server.http.support import CLASSIFY, PICTURE, call, connected, head, receive, tensor, text
+from nearvote.server.http.messages import Addition, Images
+from tests.server.http.support import CLASSIFY, PICTURE, call, connected, form, head, receive, tensor, text
 from tests.server.support import LABELS, REFERENCES, Gate, encoded, metric, noise, small_index, wait_for
 
 QUERIES = noise(3, seed=1)
@@ -123,6 +125,29 @@ def test_vectors_are_the_same_wherever_their_text_is_cut(rows, width, block, ind
         for array in (vectors, vectors[0]):
             body = json.dumps({"vectors": array.tolist()}, indent=indent).encode()
             assert np.array_equal(bodies.parse_upload(body, b"", Images).images, array)
+
+
+@given(
+    st.sampled_from(
+        [
+            form([("images", b"picture", "a.png"), ("labels", "cat")]),
+            b'{"vectors": [[1, 2.5], [3, 4e1], [5, 6]], "labels": ["a", 1], "attributes": {"a": [null]}}',
+            b'{"images": ["data:,QUJD", "QQ=="]}',
+            b'{"tensor": {"data": "QUJD", "shape": [1, 3], "type": "uint8"}}',
+        ]
+    ),
+    st.lists(
+        st.tuples(st.integers(0, 150), st.integers(0, 3), st.sampled_from([*b'[]{},:";=-\\ \r\n09\xff'])), max_size=3
+    ),
+)
+def test_a_damaged_body_is_read_or_refused(body, edits):
+    for place, length, byte in edits:
+        place %= len(body)
+        body = body[:place] + bytes([byte]) + body[place + length :]
+    with pytest.MonkeyPatch.context() as patch, suppress(InvalidInputError):
+        patch.setattr(bodies, "_BLOCK", 8)
+        images = bodies.parse_upload(body, b"multipart/form-data; boundary=cut", Addition).images
+        assert isinstance(images, np.ndarray) or {type(image) for image in images} <= {bytes}
 
 
 def test_calls_share_a_batch_and_a_bad_one_fails_alone(monkeypatch):

@@ -160,6 +160,10 @@ def test_each_token_opens_its_own_routes():
         for token, may_write in (("r", False), ("w", True)):
             assert call(server, "GET", "/v1/indexes", authorization=f"bearer {token}").json["writable"] == may_write
         assert call(server, "POST", ADD, PICTURE, authorization="Bearer w").json["count"] == 301
+        with connected(server) as sock:  # as a proxy would, for one person after another
+            for token, status in (("w", 200), ("r", 403), ("x", 401), ("w", 200)):
+                sock.sendall(head("/v1/indexes/small/defaults?k=2", "PATCH", authorization=f"Bearer {token}"))
+                assert receive(sock).status == status
         with connected(server, head(content_length=1000)) as sock:  # the body is not waited for
             reply = receive(sock)
             assert (*reply.refusal, reply.headers["www-authenticate"]) == (401, "UNAUTHENTICATED", "Bearer")

@@ -7,7 +7,7 @@ import pytest
 from nearvote.client import Client
 from nearvote.index import Index
 from nearvote.server import running
-from tests.server.http.support import PICTURE, call, tensor, text
+from tests.server.http.support import PICTURE, call, form, tensor, text
 from tests.server.support import LABELS, REFERENCES, encoded, noise
 
 NEW = noise(3, seed=5)
@@ -190,6 +190,9 @@ def test_a_wrong_write_changes_nothing(ask):
         reply = ask(method, f"numbers/{path}", body)
         assert reply.status == 400, (path, reply.json)
         assert words in reply.message, path
+    cut_short = form(FILES)[:-9]
+    reply = ask("POST", "numbers/references?labels=1", cut_short, content_type="multipart/form-data; boundary=cut")
+    assert "Unexpected end" in reply.message
     for empty in ({"ids": []}, {"classes": []}, {"where": {"floor": []}}):
         ask("DELETE", "numbers/references", empty)
     assert ask("GET", "numbers").json["version"] == version
