@@ -73,7 +73,7 @@ def _adder(index: Index) -> Callable[[np.ndarray, str], object]:
 def writes(data: Workload, folder: Path) -> None:
     from benchmarks.postgres import Vectors, postgres
 
-    with postgres() as address, _stored(data, folder / "index") as index, open(folder / "bare", "wb", 0) as bare:
+    with postgres() as address, _stored(data, folder / "index") as index, (folder / "bare").open("wb", 0) as bare:
         peer = Vectors(address, _metric(data))
         peer.create(rows(data.references), data.labels)
         adders = {
@@ -102,14 +102,14 @@ def _searching(index: Index, queries: np.ndarray, **options: object) -> Contende
     return Contender(lambda batch: index.search(batch, K, **options).ids, queries)
 
 
-def filters(data: Workload, _: Path) -> None:
+def filters(data: Workload, _: Path, **options: object) -> None:
     """A filter by class keeps the first references in the order of their labels. Its queries are of every class."""
     from benchmarks.peers import Peers, faiss
 
     count, queries = len(data.labels), data.queries[:1000]
     ranks = {"where": np.random.default_rng(0).permutation(count), "classes": data.labels.argsort().argsort()}
     bands = {by: np.digitize(rank, sorted(share * count for share in SHARES)) for by, rank in ranks.items()}
-    index = _build(data._replace(labels=bands["classes"]), attributes={"band": bands["where"]}, threads=1)
+    index = _build(data._replace(labels=bands["classes"]), attributes={"band": bands["where"]}, threads=1, **options)
     flat = Peers(data.references, _metric(data), 1)._index("Flat")
     table = Table("Filter", "Keeps", "Calls", "µs", "Time over unfiltered", "Speed over FAISS")
     for by, (band, share) in itertools.product(ranks, enumerate(sorted(SHARES))):
@@ -163,7 +163,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--data", default="dinov2", choices=WORKLOADS)
+    parser.add_argument("--kind", default="auto", help="for filters")
+    parser.add_argument("--recall", type=float, default=1.0, help="for filters")
     arguments = parser.parse_args()
+    parts["filters"] = partial(filters, kind=arguments.kind, recall=arguments.recall)
     for part in arguments.parts:
         with tempfile.TemporaryDirectory() as folder:
             parts[part](WORKLOADS[arguments.data](), Path(folder))
