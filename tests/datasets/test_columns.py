@@ -28,6 +28,9 @@ def table(tmp_path, header, *columns):
         ("a,b,c,target", [*VECTORS.T, [5, 5, 5, 7]], [5, 5, 5, 7]),
         ("a,b,c,Outcome", [*VECTORS.T, [0, 1, 1, 0]], [0, 1, 1, 0]),
         ("", [*VECTORS.T, "abab"], "abab"),
+        ("a,b,c,fold,label", [*VECTORS.T, [0, 0, 1, 1], "abab"], "abab"),
+        ("label,a,b,c", [[1, 2, 3, 4], "abab", *VECTORS.T], "abab"),  # R's row names have no header
+        ("a,b,c", [*VECTORS.T, "abab"], "abab"),
     ],
 )
 def test_tables_with_one_sane_reading(tmp_path, header, columns, labels):
@@ -61,6 +64,12 @@ def test_tables_with_two(tmp_path, header, columns, message, options):
         ("label,serial,a,b\n" + "".join(f"x,{at * 7},.5,1.5\n" for at in range(5)), "number the rows"),
         ("text,a,b\n" + "".join(f"photo {at},.5,1.5\n" for at in range(5)), "--label-column"),
         ("sex,height,grade\n0,1.5,3\n1,1.6,4\n0,1.7,4\n1,1.8,3\n", "--label-column"),
+        ("a,b,label\nNA,NA,x\n1.5,2,x\n1.2,3,y\n1.3,3,y\n", "line 2 .* holds 'NA'"),
+        ("?,?,x\n1.5,2,x\n1.2,3,y\n1.3,3,y\n", r"line 1 .* holds '\?'"),
+        ("a,b,kind\n?,?,x\n1.5,2,x\n1.2,3,y\n1.3,3,y\n", r"line 2 .* holds '\?'"),
+        ("a,b,label\n1.5,NA,x\n1.2,NA,y\n1.3,1,y\n", "'b' could be a coordinate"),
+        ("a,b\n5,3,x\n7,3,y\n6,2,x\n", "one cell short"),
+        ("id,a,b\n1,5,3,x\n2,7,3,y\n3,6,2,x\n", "one cell short"),
         ('label,a,mass\nx,0.5,"1,066.1"\n', "thousands"),
         ('label,embedding\nx,"[0.5 0.25 ... 0.5]"\n', "lacks values"),
     ],
@@ -101,6 +110,14 @@ def test_a_test_split_without_the_label_column_does_not_take_another(tmp_path):
     write(tmp_path / "train.csv", "label,site,a,b\nx,u,.5,1\n")
     write(tmp_path / "test.csv", "site,a,b\nu,.5,1\n")
     with pytest.raises(DatasetError, match="no column 'label'"):
+        load(tmp_path, "test")
+
+
+def test_test_pixels_without_labels_name_the_missing_column(tmp_path):
+    header, row = ",".join(f"pixel{at}" for at in range(9)), "0," * 8 + "0"
+    write(tmp_path / "train.csv", f"label,{header}\n7,{row}\n")
+    write(tmp_path / "test.csv", f"{header}\n{row}\n")
+    with pytest.raises(DatasetError, match="no one column 'label'"):
         load(tmp_path, "test")
 
 

@@ -11,6 +11,7 @@ import pytest
 from nearvote.contract import DatasetError, InvalidInputError, NotFoundError
 from nearvote.datasets import find_pictures, load, splits
 from nearvote.images import Recipe
+from nearvote.index import Index
 from tests.datasets.writers import check, encoded, noise, write, write_cifar, write_idx, write_pictures
 
 JUNK = [".DS_Store", "cat/Thumbs.db", "cat/._1.png", "__MACOSX/cat/1.png", ".ipynb_checkpoints/1.png", "dog/.git/1.png"]
@@ -78,6 +79,7 @@ def test_a_split_folder_alone(tmp_path):
         (["bus/1.png", "train/1.png"], ["bus", "train"]),
         (["bus/1.png", "car/1.png", "train/steam/1.png"], ["bus", "car", "train"]),
         (["hat/1.png"], ["hat"]),
+        (["Fiesta/1.png", "Focus/1.png", "GT/1.png"], ["Fiesta", "Focus", "GT"]),
         (["10/1.png", "9/1.png"], [10, 9]),
         (["007/1.png", "9/1.png"], ["007", "9"]),
         ([unicodedata.normalize("NFD", "café/1.png")], ["café"]),
@@ -101,6 +103,15 @@ def test_labels_keep_their_type_in_a_split_that_lacks_a_class(tmp_path):
     assert load(tmp_path, "test").labels.tolist() == ["2"]
     assert load(tmp_path / "test").labels.tolist() == [2]
     assert load(tmp_path / "test", classes=("1", "2", "A")).labels.tolist() == ["2"]
+
+
+def test_an_empty_index_asks_nothing_of_a_source(tmp_path):
+    images = write_pictures(tmp_path, "train/1/a.png", "train/A/a.png", "test/1/a.png")
+    info = Index.build([], []).info()
+    assert (info.classes, info.shape) == ((), ())
+    check(load(tmp_path, like=info), images[:2], ["1", "A"])
+    check(load(tmp_path, "test", like=info), images[2:], ["1"])
+    check(load(tmp_path / "test", like=info), images[2:], [1])
 
 
 def test_a_limit_takes_from_every_class(tmp_path):

@@ -7,7 +7,7 @@ import os
 import numpy as np
 import pytest
 
-from nearvote.contract import DatasetError
+from nearvote.contract import DatasetError, InvalidInputError
 from nearvote.datasets import load, splits
 from nearvote.index import Index
 from tests.datasets.writers import check, write, write_parquet, write_pictures
@@ -99,6 +99,9 @@ LABEL_FILES = {
             for at, label in enumerate(LABELS)
         ]
     ),
+    "columns.json": json.dumps({"image": rows("p{}.png"), "label": LABELS}),
+    "frame.json": json.dumps({"image": dict(enumerate(rows("p{}.png"))), "label": dict(enumerate(LABELS))}),
+    "from r.txt": lines('"file" "label"', *(f'"{at + 1}" "p{at}.png" "{one}"' for at, one in enumerate(LABELS))),
     "labels.parquet": None,
 }
 
@@ -167,6 +170,29 @@ def test_a_competition(tmp_path, caplog):
     assert "'test_images/'" in caplog.text
 
 
+def test_a_test_table_without_the_labels_is_no_split(tmp_path):
+    images = write_pictures(tmp_path, *rows("train/p{}.png"), "test/q.png")
+    write(tmp_path / "train.csv", lines("image_name,age,diagnosis", *rows("p{},40,{}")))
+    write(tmp_path / "test.csv", lines("image_name,age", "q,50"))
+    for source in (tmp_path, tmp_path / "train.csv"):
+        check(load(source, label_column="diagnosis"), images[:6], LABELS)
+        assert splits(source, label_column="diagnosis") == ("train",)
+
+
+def test_a_split_folder_that_repeats_its_name_is_no_class(tmp_path):
+    write_pictures(tmp_path, "asl_train/asl_train/a/1.png", "asl_train/asl_train/b/1.png", "asl_test/asl_test/a.png")
+    assert splits(tmp_path) == ("train",)
+
+
+def test_ids_find_neither_masks_nor_their_own_metadata(tmp_path):
+    images = six(tmp_path, "images/p{}.png")
+    six(tmp_path, "annotations/trimaps/p{}.png")
+    table = write(tmp_path / "annotations/list.txt", lines(*rows("p{} {} 1 1", [0, 1] * 3)))
+    with pytest.raises(DatasetError, match="--root"):
+        load(table, label_column=1)
+    check(load(table, label_column=1, root=tmp_path), images, [0, 1] * 3)
+
+
 def test_a_picture_that_is_missing_is_not_taken_from_another_split(tmp_path):
     write_pictures(tmp_path, "train/1.png", "test/1.png", "test/2.png")
     with pytest.raises(ValueError, match=r"2\.png"):
@@ -229,7 +255,8 @@ def test_a_list_of_paths_alone_takes_its_labels_from_their_folders(tmp_path):
     table = write(tmp_path / "train.txt", "images/fox/1.png\nimages/owl/1.png\n")
     with pytest.raises(DatasetError, match="--label-from"):
         load(table)
-    check(load(table, label_from="leaf"), images[:2], ["fox", "owl"])
+    for how in ("top", "leaf", "path"):
+        check(load(table, label_from=how), images[:2], ["fox", "owl"])
 
 
 COCO = json.dumps({"images": [{"file_name": "p0.png"}], "annotations": [{"bbox": [0, 0, 1, 1]}]})
@@ -246,6 +273,7 @@ COCO = json.dumps({"images": [{"file_name": "p0.png"}], "annotations": [{"bbox":
         (["JPEGImages/p0.png", "SegmentationClass/p0.png"], {"Annotations/p0.xml": "<annotation/>"}),
         (["images/p0.png", "masks/p0.png"], {}),
         (["train_images/p0.png", "train_masks/p0.png"], {}),
+        (["input/p0.png", "gt/p0.png"], {}),
         (["original/p0.png", "ground_truth/p0.png"], {}),
         (["p0.png"], {"metadata.jsonl": '{"file_name": "p0.png", "objects": {"bbox": [[1, 2, 3, 4]], "kind": [0]}}'}),
         (["train/p0.png"], {"train/_annotations.coco.json": COCO}),
@@ -278,8 +306,8 @@ def test_no_file_is_read_twice_and_none_blocks(tmp_path, caplog):
     os.mkfifo(tmp_path / "set/a/2.png")
     check(load(tmp_path / "set"), images, ["a", "b", "b"])
     assert all(name in caplog.text for name in ("a/0.png", "a/2.png", "a/up/"))
-    with pytest.raises(DatasetError, match="not a regular file"):
-        load(write(tmp_path / "t.csv", "set/a/1.png,x\nset/a/2.png,y\n"))
+    with pytest.raises(InvalidInputError, match="a pipe, socket or device"):
+        len(load(write(tmp_path / "t.csv", "set/a/1.png,x\nset/a/2.png,y\n")).images)
 
 
 def test_paired_links_are_walked_once(tmp_path):

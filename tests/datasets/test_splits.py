@@ -32,7 +32,7 @@ def suffix(request):
 
 @pytest.mark.parametrize(
     "column",
-    [{"split": MARKS}, {"Usage": ["Training", "PublicTest", "Training", "validation", "PrivateTest"]}],
+    [{"split": MARKS}, {"part": MARKS}, {"Usage": ["Training", "PublicTest", "Training", "validation", "PrivateTest"]}],
 )
 def test_a_column_divides_a_table_into_splits(tmp_path, suffix, column):
     path = write_table(tmp_path / f"all{suffix}", table(**column))
@@ -40,6 +40,13 @@ def test_a_column_divides_a_table_into_splits(tmp_path, suffix, column):
     for split, rows in ROWS.items():
         check(load(path, split), VECTORS[rows], LABELS[rows])
     check(load(path, "test", limit=1), VECTORS[[1]], LABELS[[1]])
+
+
+def test_marks_may_be_the_labels_or_have_no_header(tmp_path):
+    path = write_table(tmp_path / "all.csv", table(part=MARKS))
+    check(load(path, label_column="part"), VECTORS, MARKS)
+    images = write_pictures(tmp_path, "1.png", "2.png", "3.png")
+    check(load(write(tmp_path / "t.csv", "TRAIN,1.png,a\nTEST,2.png,a\nTRAIN,3.png,b\n")), images[::2], ["a", "b"])
 
 
 def test_marked_pictures(tmp_path):

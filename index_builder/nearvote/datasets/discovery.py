@@ -1,11 +1,12 @@
 """From a path to the one reading that accounts for all of it. Where two would, or none does, the error names them."""
 
 import os
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, cast
 
-from nearvote.contract import DatasetError, InvalidInputError, NotFoundError
+from nearvote.contract import Array, DatasetError, InvalidInputError, NotFoundError
 from nearvote.datasets import archives
 from nearvote.datasets.downloads import PUBLISHED, download
 from nearvote.datasets.files import Tree, file_names, is_picture, outermost, paths, prefix
@@ -13,6 +14,7 @@ from nearvote.datasets.inventory import Inventory
 from nearvote.datasets.naming import name_and_split, split_called
 from nearvote.datasets.readers import READERS, folders
 from nearvote.datasets.source import Listing, Opener, Options, Source, reading, some
+from nearvote.datasets.tables.columns import one_to_one
 from nearvote.datasets.tables.formats import SURE, suffix, tables
 from nearvote.datasets.tables.opening import TableSplit
 from nearvote.datasets.tables.paths import Gallery
@@ -27,7 +29,7 @@ def discover(source: str | os.PathLike[str], options: Options) -> Source:
         if isinstance(source, str) and source in PUBLISHED and not path.exists():
             path = download(source)
         if source != "" and path.is_dir():
-            return _finished(_in_folder(Tree(path), options), bool(split_called(path.name)))
+            return _divided(_in_folder(Tree(path), options), bool(split_called(path.name)))
         found = [one for find in READERS for one in find(Listing(path, [path]))] if path.is_file() else []
         if not found and (archive := archives.around(path)):
             return archives.read(archive, path, partial(discover, options=options))
@@ -35,38 +37,25 @@ def discover(source: str | os.PathLike[str], options: Options) -> Source:
             raise NotFoundError(
                 f"There is no file or folder {str(source)!r}. By name there are {', '.join(PUBLISHED)}."
             )
-        return _finished(_only(path, found) if found else _in_file(path, options), True)
-
-
-def _finished(source: Source, is_named_alone: bool) -> Source:
-    if is_named_alone and len(source.splits) == 1:  # whatever its name, it is all there is
-        source = source._replace(splits={"train": min(source.splits.items())[1]})
-    return _divided(source)
+        return _divided(_only(path, found) if found else _in_file(path, options), True)
 
 
 def _in_file(path: Path, options: Options) -> Source:
-    if is_picture(path.name) or not path.is_file():
-        raise DatasetError(_why_none(path, path.is_file()))
+    if not path.is_file():
+        raise DatasetError(f"{path} is neither a regular file nor a folder.")
+    if is_picture(path.name):
+        raise _unlabelled(path)
     gallery = Gallery(options.root or path.parent)
     ((split, table),) = tables([path], options)[0].items()
     splits: dict[str, Opener] = {split: (own := TableSplit(table, gallery))}
-    if name_and_split(path.name)[1] == "train" and own.pictures:  # train.txt stands for val.txt and test.txt too
-        files = [path.with_name(name) for name in file_names(path.parent)]
-        twins = [file for file in files if name_and_split(file.name)[0] == name_and_split(path.name)[0]]
-        for name, twin in tables([path, *(file for file in twins if file != path)], options)[0].items():
-            if name != "train" and name not in own.parts() and _is_alike(TableSplit(twin, gallery), own):
-                splits[name] = TableSplit(twin, gallery)
-    return Source(path, splits)
-
-
-def _is_alike(one: TableSplit, other: TableSplit) -> bool:
-    try:
-        return (
-            bool(one.pictures)
-            and len({frozenset(c.header or c.position for c in t.table.columns) for t in (one, other)}) == 1
-        )
-    except InvalidInputError:
-        return False
+    stem, said = name_and_split(path.name)
+    if said != "train" or not own.pictures:
+        return Source(path, splits)
+    # train.txt stands for val.txt and test.txt too.
+    twins = [name for name in file_names(path.parent) if name != path.name and name_and_split(name)[0] == stem]
+    found, divided = tables([path, *map(path.with_name, twins)], options)[0], own.parts()
+    others = {name: TableSplit(twin, gallery) for name, twin in found.items() if name not in divided}
+    return _labelled(Source(path, {**others, **splits}))
 
 
 def _in_folder(tree: Tree, options: Options) -> Source:
@@ -98,22 +87,19 @@ def _in_folder(tree: Tree, options: Options) -> Source:
 
 def _by_file(held: Inventory, lists: list[Source], data: list[Source]) -> Source:
     """The one file, or set of files by split, that labels the pictures or holds the images itself."""
-    root, lists = held.tree.root, [one for one in map(_labelled, lists) if one.splits]
+    root = held.tree.root
+    lists = [_labelled(one) for one in lists if any(len(table.table.outline) != 1 for table in _tables(one))]
     if len(lists + data) != 1 and (signs := held.sidecars or [root / prefix(one) for one in folders.masks(held.tree)]):
         raise DatasetError(
             f"{root} has a file of annotations for each picture, such as {signs[0]}. That is a layout for detection "
             "or segmentation, as YOLO's and VOC's are, and not for classifying. Put the pictures in class folders."
         )
     if not lists + data:
-        raise DatasetError(_why_none(root, True, [file.name for file in held.files]))
+        raise _unlabelled(root, held.files)
     listed = {id(one): {path for table in _tables(one) for path in table.listed} for one in lists}
     # A list of class names by number only seems to list 0.jpg and 1.jpg, which another table labels with the rest.
-    lists = [
-        one
-        for one in lists
-        if any(table.pictures and table.pictures.kind != "number" for table in _tables(one))
-        or not any(listed[id(one)] < other for other in listed.values())
-    ]
+    subsets = [one for one in lists if any(listed[id(one)] < other for other in listed.values())]
+    lists = [one for one in lists if one not in subsets or not all(table.lists_by_number for table in _tables(one))]
     chosen = _only(root, lists + data)
     read = listed.get(id(chosen), set())
     unlisted = [path for path in paths(held.tree.pictures) if path not in read]
@@ -127,9 +113,7 @@ def _tables(source: Source) -> list[TableSplit]:
 def _holds_data(source: Source, beside_classes: bool = False) -> bool:
     """Whether a table could hold images. One that can't be read could, if its suffix is a table's."""
     table = _tables(source)[0].table
-    try:
-        kinds = [column.kind for column in table.columns]
-    except InvalidInputError:
+    if not (kinds := [column.kind for column in table.outline]):
         return suffix(table.path) in SURE and not beside_classes
     fewest = _FEWEST_NUMBERS if beside_classes else 2
     return kinds.count("number") >= fewest or not {"path", "vector", "encoded"}.isdisjoint(kinds)
@@ -139,21 +123,18 @@ def _lists_pictures(source: Source, held: Inventory, beside_classes: bool) -> bo
     """Whether a table names pictures or, if it can't be read, seems to."""
     try:
         # Any table may count from 0, so beside class folders numbers are ids only if each has its one picture.
-        named = [one for one in _tables(source) if one.pictures]
-        return any(not beside_classes or one.pictures.kind != "number" or one.listed for one in named if one.pictures)
+        named = (one for one in _tables(source) if one.pictures)
+        return any(not (beside_classes and one.lists_by_number) or one.listed for one in named)
     except InvalidInputError:
         return _tables(source)[0].table.path in held.label_files
 
 
 def _labelled(source: Source) -> Source:
-    """Less the splits that name their pictures without the labels, as a competition's test.csv does."""
-    try:
-        columns = {split: one.table.columns for split, one in zip(source.splits, _tables(source), strict=True)}
-    except InvalidInputError:
-        return source
-    headed = {split: any(column.says_label for column in found) for split, found in columns.items()}
-    kept = [split for split, found in columns.items() if len(found) > 1 and headed[split] >= headed.get("train", False)]
-    return source._replace(splits={split: source.splits[split] for split in kept})
+    """Less the splits that name their pictures without the labels."""
+    found = dict(zip(source.splits, _tables(source), strict=True))
+    first = found.get("train", _tables(source)[0])
+    kept: dict[str, Opener] = {name: one for name, one in found.items() if one is first or one.has_labels_of(first)}
+    return source._replace(splits=kept)
 
 
 def _agrees(table: Source, classes: Source, options: Options) -> bool:
@@ -161,15 +142,9 @@ def _agrees(table: Source, classes: Source, options: Options) -> bool:
     try:
         for split, opener in _divided(table).splits.items():
             ours, theirs = classes.splits[split](options), opener(options)
-            if ours.names is None or theirs.names is None:
-                return False
-            labels = dict(zip(ours.names.tolist(), ours.labels.tolist(), strict=True))
-            pairs = set(
-                zip(map(labels.__getitem__, theirs.names.tolist()), map(str, theirs.labels.tolist()), strict=True)
-            )
-            if not len(pairs) == len(dict(pairs)) == len({label for _, label in pairs}) or not all(
-                folder == label or label.isdecimal() for folder, label in pairs
-            ):
+            by_name = dict(zip(cast(Array, ours.names).tolist(), ours.labels.tolist(), strict=True))
+            homes, labels = [by_name[name] for name in cast(Array, theirs.names)], [*map(str, theirs.labels.tolist())]
+            if not one_to_one(homes, labels) or not (homes == labels or all(map(str.isdecimal, labels))):
                 return False
     except (InvalidInputError, KeyError):
         return False
@@ -196,11 +171,13 @@ def _contested(classes: Source, rivals: list[Path], options: Options) -> NoRetur
 
 def _only(path: Path, found: list[Source]) -> Source:
     if not found:
-        raise DatasetError(_why_none(path, False, [name for name in file_names(path) if archives.is_archive(name)]))
+        packed = some(name for name in file_names(path) if archives.is_archive(name))
+        usual = "Expected a folder of pictures for each class, or IDX, CIFAR, .npz, .npy, CSV, JSON or Parquet files."
+        advice = f"Pass one of its archives, or unpack them: {packed}." if packed else usual
+        raise DatasetError(f"Found no data set in {path}. {advice}")
     if len(found) > 1:
-        raise DatasetError(
-            f"{path} holds {len(found):,} data sets: {some((one.path for one in found), 10)}. Pass one of them."
-        )
+        listed = some((one.path for one in found), 10)
+        raise DatasetError(f"{path} holds {len(found):,} data sets: {listed}. Pass one of them.")
     return found[0]
 
 
@@ -215,10 +192,11 @@ def _accounted(held: Inventory, source: Source) -> Source:
     )
 
 
-def _divided(source: Source) -> Source:
+def _divided(source: Source, is_named_alone: bool = False) -> Source:
     """The source, with each table that holds several splits giving way to those."""
     splits: dict[str, Opener] = {}
-    for split, opener in source.splits.items():
+    for named, opener in source.splits.items():
+        split = "train" if is_named_alone and len(source.splits) == 1 else named  # it is all there is
         parts = (opener.parts() if isinstance(opener, TableSplit) else {}) or {split: opener}
         if twice := splits.keys() & parts.keys():
             raise DatasetError(
@@ -229,15 +207,9 @@ def _divided(source: Source) -> Source:
     return source._replace(splits=splits)
 
 
-def _why_none(path: Path, has_pictures: bool, files: list[str] | None = None) -> str:
-    if has_pictures:
-        tried = f" No row of {some(files)} gives a label to one." if files else ""
-        return (
-            f"{path} has pictures but no labels.{tried} Put them in a folder for each class, or list them in a CSV "
-            "file. If a folder such as images really is a class, pass --label-from top."
-        )
-    return f"Found no data set in {path}. " + (
-        f"Pass one of its archives, or unpack them: {some(files)}."
-        if files
-        else "Expected a folder of pictures for each class, or IDX, CIFAR, .npz, .npy, CSV, JSON or Parquet files."
+def _unlabelled(path: Path, files: Sequence[Path] = ()) -> DatasetError:
+    tried = f" None can be read from {some(file.name for file in files)}." if files else ""
+    return DatasetError(
+        f"{path} has pictures but no labels.{tried} Put them in a folder for each class, or list them in a CSV "
+        "file. If a folder such as images really is a class, pass --label-from top."
     )

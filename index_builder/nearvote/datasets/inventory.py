@@ -54,19 +54,16 @@ class Inventory:
     @cached_property
     def label_files(self) -> list[Path]:
         """In any format: the files that name a picture, and those that speak of labels but name no folder."""
-        return list(filter(self._could_label, self.files))
+        last_words = {stem.rpartition(" ")[2] for stem in self._stems} if self.files else set()
+        return [file for file in self.files if self._could_label(file, last_words)]
 
-    @cached_property
-    def _last_words(self) -> set[str]:
-        return {stem.rpartition(" ")[2] for stem in self._stems}
-
-    def _could_label(self, file: Path) -> bool:
+    def _could_label(self, file: Path, last_words: set[str]) -> bool:
         is_called_so = not _LABELS.isdisjoint(words(file.name))
         if not is_called_so and suffix(file) not in (*POSSIBLE, ".xml", ".yaml", ".yml"):
             return suffix(file) in _OPAQUE
         with open_bytes(file) as opened:
             head = opened.read(1 << 16).replace(b"\0", b"").decode(errors="replace")
-        if any(is_picture(name) and name.rpartition(".")[0] in self._last_words for name in _TOKEN.findall(head)):
+        if any(is_picture(name) and name.rpartition(".")[0] in last_words for name in _TOKEN.findall(head)):
             return True
         is_called_so |= suffix(file) != ".txt" and not _LABELS.isdisjoint(words(head.partition("\n")[0][:200]))
         is_called_so |= bool(name_and_split(file.name)[1]) and suffix(file) in POSSIBLE

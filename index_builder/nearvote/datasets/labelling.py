@@ -30,9 +30,12 @@ def open_split(found: Source, split: str, options: Options, as_text: bool | None
     )
     if options.class_names:
         follows = replace(follows, class_names=ClassNames(training.choices["class_names"]))
+    theirs = training.choices.get("label_column")
+    if not own and theirs is not None:  # so that the error for a split without labels names their column
+        follows = replace(follows, selected={**options.selected, "label_column": [theirs]})
     if not own or own.choices != training.choices or own.columns != training.columns:
         own = opener(follows)
-    ours, theirs = (one.choices.get("label_column") for one in (own, training))
+    ours = own.choices.get("label_column")
     if isinstance(ours, str) and isinstance(theirs, str) and ours.casefold() != theirs.casefold():
         raise DatasetError(f"The {split} split of {found.path} has no column {theirs!r}, which holds the labels.")
     # Among the classes 1, 2 and A, the label 1 is text, also in a test split that lacks A.

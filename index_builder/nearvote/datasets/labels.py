@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from nearvote.contract import Array, DatasetError, LimitError, is_text, text_array
-
-LONGEST_LABEL = 4_096
+from nearvote.contract.labels import MAX_LABEL_LENGTH
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _TOTALS = {"total", "totals", "sum", "grand total", "average", "mean"}
@@ -104,9 +103,10 @@ def attribute(cells: Sequence[object]) -> Array:
 
 def check_lengths(labels: Iterable[str], where: object) -> None:
     """Refuse a label past the limit."""
-    if len(longest := max(labels, key=len, default="")) > LONGEST_LABEL:
+    if len(longest := max(labels, key=len, default="")) > MAX_LABEL_LENGTH:
         raise LimitError(
-            f"{where} has a label of {len(longest):,} characters, {longest[:40]!r}... The limit is {LONGEST_LABEL:,}."
+            f"{where} has a label of {len(longest):,} characters, {longest[:40]!r}... "
+            f"The limit is {MAX_LABEL_LENGTH:,}."
         )
 
 

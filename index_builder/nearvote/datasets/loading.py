@@ -91,9 +91,8 @@ def load(
     found = _discover(source, options)
     split = _resolve(found, Path(source), split)
     with reading(found.path), step(f"Reading {source}"):
-        opened = open_split(
-            found, split, options, None if classes is None else any(isinstance(c, str) for c in classes)
-        )
+        as_text = any(isinstance(one, str) for one in classes) if classes is not None and len(classes) else None
+        opened = open_split(found, split, options, as_text)
         labels = opened.labels
         rows = label_rules.limited(labels, limit)
         labels, names = take(labels, rows), None if opened.names is None else _unique(take(opened.names, rows), source)

@@ -1,4 +1,4 @@
-"""What the names of files and folders say about splits."""
+"""What the names of files and folders say about splits and classes."""
 
 import re
 from collections import defaultdict
@@ -13,6 +13,7 @@ _SPELLINGS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing", "t10k"), "test"),
 }
+_IMAGES = {"images", "image", "imgs", "img", "jpegimages", "jpg", "jpeg", "png"}
 _WORD = re.compile(r"t10k|\d+|[^\W\d_]+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
@@ -35,6 +36,12 @@ def name_and_split(name: str) -> tuple[tuple[str, ...], str | None]:
         if split := split_called(parts[at]):
             return parts[:at] + parts[at + 1 :], split
     return parts, None
+
+
+def is_no_class(folder: str) -> bool:
+    """Whether a name says only that pictures lie here, as `images` and `train_images` do."""
+    rest = {word for word in name_and_split(folder)[0] if not word.isdecimal()}
+    return bool(rest) and rest <= _IMAGES
 
 
 def split_of(folders: Iterable[str]) -> str | None:

@@ -27,6 +27,7 @@ class Delimited(Table):
     """A text file of rows."""
 
     decimal = "."
+    unit = "On line"  # what `rows` counts
 
     @cached_property
     def dialect(self) -> Dialect:
@@ -35,7 +36,8 @@ class Delimited(Table):
             check_expansion(self.path)
             return sniff(self.path, self._lines(), self.options.header, self.options.remembered.get("header"))
 
-    def _columns(self) -> list[Column]:
+    @cached_property
+    def columns(self) -> list[Column]:
         self.notes, self.decimal = self.dialect.notes, self.dialect.decimal
         return self.dialect.columns
 
@@ -66,7 +68,7 @@ class Delimited(Table):
             raise self._fault(line, f"a quote is out of place ({error})") from error
 
     def place(self, row: int) -> str:
-        return f"On line {next(islice(self.rows(), row, None))[0]} of {self.path}"
+        return f"{self.unit} {next(islice(self.rows(), row, None))[0]} of {self.path}"
 
     def read(self, cells: Sequence[Column], numbers: Sequence[Column] = ()) -> tuple[list[Cells], Array]:
         if not numbers and len(self.columns) == 2 and self.columns[0].kind != "vector" != self.columns[1].kind:
@@ -89,10 +91,8 @@ class Delimited(Table):
                     raise self._fault(line, f"{column} holds a line break or a NUL: {cell[:40]!r}")
             if pick:
                 vectors.append(self._numbers(line, pick(row), numbers))
-                if len(vectors[-1]) != len(vectors[0]):
-                    raise self._fault(
-                        line, f"the vector has {len(vectors[-1]):,} values, the first {len(vectors[0]):,}"
-                    )
+                if (size := len(vectors[-1])) != len(vectors[0]):
+                    raise self._fault(line, f"the vector has {size:,} values, the first {len(vectors[0]):,}")
         return texts, np.array(vectors)
 
     def _read_clean(self, cells: Sequence[Column], numbers: Sequence[Column]) -> tuple[list[Cells], Array] | None:
@@ -129,4 +129,4 @@ class Delimited(Table):
         return values if len(values) == len(cells) and np.isfinite(values).all() else None
 
     def _fault(self, line: int, what: str) -> DatasetError:
-        return DatasetError(f"On line {line} of {self.path}, {what}.")
+        return DatasetError(f"{self.unit} {line} of {self.path}, {what}.")

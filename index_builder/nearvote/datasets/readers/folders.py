@@ -1,6 +1,6 @@
 """A folder of pictures for each class, below or above a folder for each split."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import partial
 from pathlib import Path
 from typing import TypeAlias, get_args
@@ -10,28 +10,28 @@ import numpy as np
 from nearvote.contract import DatasetError, text_array
 from nearvote.datasets.files import Folder, Tree, outermost, paths, pictures_at, prefix, printable
 from nearvote.datasets.labels import of_folder
-from nearvote.datasets.naming import by_split, name_and_split, split_called, words
+from nearvote.datasets.naming import by_split, is_no_class, name_and_split, split_called, words
 from nearvote.datasets.source import LabelFrom, Opener, Options, Source, Split, some
 
 _Classes: TypeAlias = dict[Folder, Folder]
 """For each folder of pictures, the part of its path that could name its class."""
 
-_IMAGES = {"images", "image", "imgs", "img", "jpegimages", "jpg", "jpeg", "png"}
 _MASKS = {"masks", "mask", "labels", "label", "annotations", "segmentation", "segmentations", "gt"}
-_GROUND_TRUTH = {"gt", "groundtruth", "gtfine", "gtcoarse"}
+_GROUND_TRUTH = {"groundtruth", "gtfine", "gtcoarse", "trimaps"}
 
 
 def masks(tree: Tree) -> list[Folder]:
-    """The folders of pictures in `ground_truth`, or in `masks` or the like beside `images`."""
-    homes = {folder[:at] for folder in tree.pictures for at, name in enumerate(folder) if _is_no_class(name)}
-    return [
-        folder
-        for folder in tree.pictures
-        if any(
-            "".join(parts) in _GROUND_TRUTH or (folder[:at] in homes and not _MASKS.isdisjoint(parts))
-            for at, parts in enumerate(map(words, folder))
-        )
-    ]
+    """The folders of pictures in `ground_truth`, in `masks` or the like beside `images`, or in `gt` of a pair."""
+    steps = {(folder[:at], name) for folder in tree.pictures for at, name in enumerate(folder)}
+    homes, sizes = {home for home, name in steps if is_no_class(name)}, Counter(home for home, _ in steps)
+    found = {
+        (*home, name)
+        for home, name in steps
+        if "".join(words(name)) in _GROUND_TRUTH
+        or (home in homes and not _MASKS.isdisjoint(words(name)))
+        or (words(name) == ("gt",) and sizes[home] == 2)
+    }
+    return [folder for folder in tree.pictures if any(folder[: at + 1] in found for at in range(len(folder)))]
 
 
 def find(tree: Tree, options: Options) -> tuple[Source, int] | None:
@@ -45,7 +45,8 @@ def find(tree: Tree, options: Options) -> tuple[Source, int] | None:
         classes = {folder: below for folder, below in _unwrapped(classes, options, known).items() if below}
         names = {below[0] for below in classes.values()}
         marks = {split_called(name.rstrip("0123456789")) for name in names}  # one may be a class, as beside `bus`
-        nameless = any(map(_is_no_class, names)) or marks == {split} or len(marks - {None}) > 1
+        repeats = all(name_and_split(below[0])[1] and folder[-2:] == below * 2 for folder, below in classes.items())
+        nameless = repeats or any(map(is_no_class, names)) or marks == {split} or len(marks - {None}) > 1
         if classes and (not nameless or (options.label_from and split == "train")):
             parts[split] = classes
     read = {folder for classes in parts.values() for folder in classes}
@@ -63,12 +64,6 @@ def find(tree: Tree, options: Options) -> tuple[Source, int] | None:
     splits: dict[str, Opener] = {split: partial(_open, tree, top, classes) for split, classes in parts.items()}
     count = len({below for classes in parts.values() for below in classes.values()})
     return Source(tree.root.joinpath(*top), splits, left_out=left_out), count
-
-
-def _is_no_class(name: str) -> bool:
-    """Whether a name says only that pictures lie here, as `images` and `train_images` do."""
-    rest = {word for word in name_and_split(name)[0] if not word.isdecimal()}
-    return bool(rest) and rest <= _IMAGES
 
 
 def _unwrapped(classes: _Classes, options: Options, known: frozenset[str]) -> _Classes:
@@ -97,9 +92,7 @@ def _splits(tree: Tree, classes: _Classes) -> dict[str, _Classes]:
         # Beside `bus`, `train` is a class, unless there is a `test` too or the other folder has the same classes.
         if not others or (ours and (len(group) > 1 or any(ours & inner[name] for name in others))):
             if parts:
-                raise DatasetError(
-                    f"{tree.root} holds several sets of splits: {some(sorted(inner), 10)}. Pass one folder."
-                )
+                raise DatasetError(f"{tree.root} holds several sets of splits: {some(sorted(inner))}. Pass one folder.")
             for folder, below in classes.items():
                 if below and below[0] in group:
                     parts[group[below[0]]][folder] = below[1:]
@@ -122,7 +115,7 @@ def _repeats(tree: Tree, classes: _Classes) -> list[str]:
 def _open(tree: Tree, top: Folder, classes: _Classes, options: Options) -> Split:
     # cat/images is no class of its own.
     classes = {
-        folder: below[:-1] if below[1:] and _is_no_class(below[-1]) else below for folder, below in classes.items()
+        folder: below[:-1] if below[1:] and is_no_class(below[-1]) else below for folder, below in classes.items()
     }
     readings = {one: sorted({of_folder(below, one) for below in classes.values()}) for one in get_args(LabelFrom)}
     inner = {below[1:] for below in classes.values() if set(below) != {below[0]}}

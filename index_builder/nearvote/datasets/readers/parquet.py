@@ -18,7 +18,6 @@ from nearvote.datasets.files import is_picture
 from nearvote.datasets.source import Split, reading
 from nearvote.datasets.tables.arrow import arrow_threads, side_by_side
 from nearvote.datasets.tables.table import Cells, Column, Kind, Table
-from nearvote.images import Chunks
 
 _CHUNK_BYTES = 1 << 24
 
@@ -34,11 +33,10 @@ class Parquet(Table):
     def footers(self) -> dict[Path, parquet.FileMetaData]:
         return {}
 
-    def _columns(self) -> list[Column]:
+    @cached_property
+    def columns(self) -> list[Column]:
         if (shard := re.search(r"-of-(\d+)", self.path.name)) and int(shard[1]) != len(self.files):
-            _log.warning(
-                "Reading %d of the %d shards of this split, from %s.", len(self.files), int(shard[1]), self.path
-            )
+            _log.warning("Reading %d of the %d shards of %s.", len(self.files), int(shard[1]), self.path)
         with self._opened(self.path) as first:
             self.schema = first.schema_arrow
             kinds = dict(zip(self.schema.names, map(_kind, self.schema.types), strict=True))
@@ -72,24 +70,18 @@ class Parquet(Table):
             paths = self._read([f"{header}.path"]).flatten().column(0).to_pylist()
         if split.names is None and all(paths) and len(set(paths)) == len(paths):
             split = split._replace(names=np.array(paths, object))
-        return split._replace(fetch=partial(self._fetch, f"{header}.bytes" if types.is_struct(kind) else header, paths))
+        stored = f"{header}.bytes" if types.is_struct(kind) else header
+        return split._replace(fetch=lambda rows: partial(self._chunks, stored, paths, rows))
 
-    def _fetch(self, column: str, paths: list[str | None], rows: Array) -> Chunks:
-        def chunks() -> Iterator[list[Picture]]:
-            start = 0
-            for batch in self._batches(column):
-                wanted = rows[slice(*np.searchsorted(rows, (start, start + len(batch))))].tolist()
-                if wanted:
-                    found = pa.table(batch).flatten().column(0).to_pylist()
-                    yield [
-                        found[row - start] or (self.path.parent / path if (path := paths[row]) else b"")
-                        for row in wanted
-                    ]
-                start += len(batch)
-                if start > rows[-1]:
-                    return
-
-        return chunks
+    def _chunks(self, column: str, paths: list[str | None], rows: Array) -> Iterator[list[Picture]]:
+        start, folder = 0, self.path.parent
+        for batch in self._batches(column):
+            if wanted := rows[slice(*np.searchsorted(rows, (start, start + len(batch))))].tolist():
+                found = pa.table(batch).flatten().column(0).to_pylist()
+                yield [found[row - start] or (folder / path if (path := paths[row]) else b"") for row in wanted]
+            start += len(batch)
+            if start > rows[-1]:
+                return
 
     def _batches(self, column: str) -> Iterator[pa.RecordBatch]:
         for path in self.files:
@@ -127,11 +119,9 @@ class Parquet(Table):
             raise DatasetError(f"In {self.path}, {column} holds {values.type}. Expected one integer or string a row.")
         if column.kind != "number" or values.null_count:
             return ["" if value is None else value for value in values.to_pylist()]
-        features = (
-            json.loads((self.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-        )
+        info = json.loads((self.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
         found = np.asarray(values.to_numpy())
-        if classes := features.get(column.header, {}).get("names"):
+        if classes := info.get("features", {}).get(column.header, {}).get("names"):
             found = label_rules.named(found, label_rules.from_text(text_array(classes)), self.path)
         return list(found.tolist())
 

@@ -18,6 +18,8 @@ _MOST_FIELDS = 1 << 12
 class Records(Delimited):
     """Each value becomes the text that a CSV cell would hold."""
 
+    unit = "In record"
+
     @cached_property
     def _records(self) -> list[dict[str, str]]:
         with reading(self.path):
@@ -37,9 +39,11 @@ class Records(Delimited):
         if not isinstance(document, dict):
             return document if isinstance(document, list) else []
         if "images" in document and "annotations" in document:
-            raise DatasetError(
-                f"{self.path} is in COCO's format, which is for finding objects and not for classifying."
-            )
+            raise DatasetError(f"{self.path} is in COCO's format, for finding objects and not for classifying.")
+        if "label" in document and all(isinstance(one, dict | list) for one in document.values()):  # a data frame
+            columns = [[*one.values()] if isinstance(one, dict) else one for one in document.values()]
+            if not any(isinstance(cell, dict) for cell in columns[0]) and len(set(map(len, columns))) == 1:
+                return [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]
         lists = [value for value in document.values() if isinstance(value, list)]
         if len(lists) == 1 and all(isinstance(record, dict | list) for record in lists[0]):
             return lists[0]
@@ -47,7 +51,8 @@ class Records(Delimited):
             return [{"image": name, "label": label} for label, names in document.items() for name in names]
         return [{"id": key} | (one if isinstance(one, dict) else {"label": one}) for key, one in document.items()]
 
-    def _columns(self) -> list[Column]:
+    @cached_property
+    def columns(self) -> list[Column]:
         headers = dict.fromkeys(header for record in self._records for header in record)
         if not headers:
             raise DatasetError(f"{self.path} has 0 rows of data.")
@@ -64,14 +69,8 @@ class Records(Delimited):
         headers = [column.header or str(column.position) for column in self.columns]
         return enumerate(([record.get(header, "") for header in headers] for record in self._records), 1)
 
-    def place(self, row: int) -> str:
-        return f"In record {row + 1} of {self.path}"
-
     def _read_clean(self, *_: object) -> None:
         return None
-
-    def _fault(self, line: int, what: str) -> DatasetError:
-        return DatasetError(f"{self.place(line - 1)}, {what}.")
 
 
 def _document(text: str) -> Any:

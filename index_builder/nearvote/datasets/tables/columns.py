@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from math import isqrt
 from typing import Any, NamedTuple
 
@@ -11,10 +12,11 @@ import numpy as np
 
 from nearvote.contract import Array, DatasetError
 from nearvote.datasets.source import Options, Selector, some
-from nearvote.datasets.tables.table import Column, Table
+from nearvote.datasets.tables.table import MISSING, Column, Table
 
 _FEWEST_PIXELS = 64
 _SMALLEST_SERIAL = 10_000
+_IMAGES, _SEVERAL = {"image_column", "vector_column"}, {"vector_column", "attribute_columns"}
 _REGIONS = {"objects", "bbox", "bboxes", "boxes", "polygon", "segmentation", "keypoints"}
 _QUANTITY = re.compile(r"[$€£]?-?\d[\d.,' ]{0,30}[%a-zµ°]{0,3}")
 
@@ -30,29 +32,27 @@ class Roles(NamedTuple):
 
 def selected(table: Table, options: Options, option: str) -> list[Column]:
     """The columns that an option names or, failing that, those of the remembered ones that this table has."""
-    if option not in options.selected:
-        remembered: Any = options.remembered.get(option, [])
-        wanted = remembered if isinstance(remembered, list) else [remembered]
-        rivalled = option in ("image_column", "vector_column") and {"image_column", "vector_column"} & {
-            *options.selected
-        }
-        fitting = [one for one in wanted if isinstance(one, str) or not table.columns[-1].header]
-        found = [] if rivalled else [column for one in fitting for column in _matching(table.columns, one)]
-        return [column for column in found if option != "label_column" or column.kind in ("number", "text")]
-    found = []
-    for one in options.selected[option]:
-        matches = _matching(table.columns, one)
-        if not matches and option in ("vector_column", "attribute_columns"):
-            patterns = [pattern.strip() for pattern in str(one).split(",")]
-            groups = [[c for c in table.columns if fnmatchcase(c.header or str(c.position), p)] for p in patterns]
-            matches = [column for group in groups for column in group] if all(groups) else []
-        elif len(matches) > 1:
-            matches = []
-        if not matches:
-            raise DatasetError(
-                f"{table.path} has no one column {one!r}. It has {some(table.columns, 12)}; positions count from 0."
-            )
-        found += matches
+    if option in options.selected:
+        return [column for one in options.selected[option] for column in _asked(table, one, option in _SEVERAL)]
+    if option in _IMAGES and not _IMAGES.isdisjoint(options.selected):
+        return []
+    remembered: Any = options.remembered.get(option, [])
+    wanted = remembered if isinstance(remembered, list) else [remembered]
+    fitting = [one for one in wanted if isinstance(one, str) or not table.columns[-1].header]
+    found = [column for one in fitting for column in _matching(table.columns, one)]
+    return [column for column in found if option != "label_column" or column.kind in ("number", "text")]
+
+
+def _asked(table: Table, wanted: Selector, takes_several: bool) -> list[Column]:
+    found = _matching(table.columns, wanted)
+    if not found and takes_several:
+        patterns = [pattern.strip() for pattern in str(wanted).split(",")]
+        groups = [[c for c in table.columns if fnmatchcase(c.header or str(c.position), p)] for p in patterns]
+        if all(groups):
+            return [column for group in groups for column in group]
+    if len(found) != 1:
+        listed = some(table.columns, 12)
+        raise DatasetError(f"{table.path} has no one column {wanted!r}. It has {listed}; positions count from 0.")
     return found
 
 
@@ -71,13 +71,12 @@ def picture_column(table: Table, options: Options, are_pictures: Callable[[Seque
     """The column that names the table's pictures, unless it holds its images itself."""
     if chosen := selected(table, options, "image_column"):
         return None if chosen[0].kind == "encoded" else chosen[0]
-    regions = [column for column in table.columns if column.kind in ("vector", "other") and _marks_regions(column)]
+    held = [column for column in table.columns if column.kind in ("encoded", "vector", "other")]
+    regions = [column for column in held if column.kind != "encoded" and not _REGIONS.isdisjoint(column.words)]
     if regions and not any(c.key == "label" for c in table.columns) and not selected(table, options, "label_column"):
         raise DatasetError(f"In {table.path}, {regions[0]} is for finding objects, and not for classifying.")
-    holds = (
-        any(column not in regions and column.kind in ("encoded", "vector") for column in table.columns) or table.series
-    )
-    if holds or options.columns or selected(table, options, "vector_column"):
+    holds = any(column.kind != "other" and column not in regions for column in held)
+    if holds or table.series or options.columns or selected(table, options, "vector_column"):
         return None
     spoken_for = selected(table, options, "label_column") + selected(table, options, "attribute_columns")
     free = [column for column in table.columns if column not in spoken_for and not column.says_label]
@@ -98,28 +97,18 @@ def picture_column(table: Table, options: Options, are_pictures: Callable[[Seque
 
 def assign_roles(table: Table, options: Options, pictures: Column | None, split: Column | None) -> Roles:
     """Follow the options, and then take the one reading that is left. `split` is spoken for."""
-    labels, names, images, vectors, kept, groups = (
-        selected(table, options, option)
-        for option in (
-            "label_column",
-            "name_column",
-            "image_column",
-            "vector_column",
-            "attribute_columns",
-            "group_column",
-        )
-    )
-    content = [pictures] if pictures else images or vectors
-    taken = {*labels, *names, *content, *kept, *groups, split}
+    asked = partial(selected, table, options)
+    labels, names, vectors = asked("label_column"), asked("name_column"), asked("vector_column")
+    content = [pictures] if pictures else asked("image_column") or vectors
+    taken = {*labels, *names, *content, *asked("attribute_columns"), *asked("group_column"), split}
+    content = content or _held(table, taken)
+    taken |= set(content)
     free = [column for column in table.columns if column not in taken]
-    content = content or _held(table, free)
-    used = set(content)
-    free = [column for column in free if column not in used]
     numbers = [] if content else [column for column in free if _is_coordinate(column, table.columns)]
     if not (content or numbers):
         raise DatasetError(
             f"{table.path} has no pixels or vectors among {some(table.columns)}, and names no picture that lies near "
-            "it. If a column names pictures, give it with --image-column, and their folder with --root."
+            "it. If a column names pictures, give it with --image-column, and their unpacked folder with --root."
         )
     if not labels and not (pictures and options.label_from):
         labels = _labels(table, options, free, content, numbers)
@@ -140,13 +129,12 @@ def assign_roles(table: Table, options: Options, pictures: Column | None, split:
     return Roles(content, labels, None if name is pictures else name, coordinates)
 
 
-def _held(table: Table, free: list[Column]) -> list[Column]:
+def _held(table: Table, taken: set[Column | None]) -> list[Column]:
     """Pictures outrank the vectors that were made from them."""
     for kind in ("encoded", "vector"):
-        if found := [column for column in free if column.kind == kind]:
+        if found := [column for column in table.columns if column.kind == kind and column not in taken]:
             return [_only(table, found, "images", "--vector-column")]
-    unclaimed = set(free)
-    return [column for column in table.series if column in unclaimed]
+    return [column for column in table.series if column not in taken]
 
 
 def _is_coordinate(column: Column, columns: Sequence[Column]) -> bool:
@@ -158,20 +146,19 @@ def _labels(
     table: Table, options: Options, free: list[Column], content: list[Column], numbers: list[Column]
 ) -> list[Column]:
     """The column headed `label`, or else the only one that could hold labels."""
-    if plain := [column for column in free if column.key in ("label", "finelabel")] or [
-        column for column in free if column.key == "labels"
-    ]:
-        return [_only(table, plain, "labels", "--label-column")]
+    for keys in (("label", "finelabel"), ("labels",)):
+        if plain := [column for column in free if column.key in keys]:
+            return [_only(table, plain, "labels", "--label-column")]
     coordinates = set(numbers)
     could = [column for column in free if (column.kind == "text" or column.is_whole) and column not in coordinates]
     cells = dict(zip(could, table.read(could)[0], strict=True)) if could else {}
-    could = [column for column in could if not (column.says_identifier and _differ(filter(None, cells[column])))]
+    could = [column for column in could if not (column.says_identifier and _differ([*filter(None, cells[column])]))]
     if any(column.says_label for column in could):  # a width beside `class` is no rival, but a product's id is
         could = [column for column in could if column.kind == "text" or column.says_label or column.says_identifier]
     texts = [column for column in could if column.kind == "text"]
     if len(texts) == 1:  # `class_id` beside `class` is the same labels again
         twins = [c for c in could if c.kind == "number" and (c.says_label or c.says_identifier)]
-        could = [c for c in could if c not in twins or not _one_to_one(cells[c], cells[texts[0]])]
+        could = [c for c in could if c not in twins or not one_to_one(cells[c], cells[texts[0]])]
     if len(could) > 1 and options.class_names:
         could = [column for column in could if options.class_names.are_all(cells[column])] or could
     if len(could) > 1 and all(c.header and {*map(str, cells[c])} <= {"0", "1", "0.0", "1.0"} for c in could):
@@ -217,14 +204,16 @@ def _check_coordinates(table: Table, free: list[Column], content: list[Column], 
     """Every column that could be a coordinate is one, and none that is one could be something else."""
     used, first = set(content), content[0]
     for column in (column for column in free if column not in used and not column.says_label):
-        quantities = column.kind == "text" and all(map(_QUANTITY.fullmatch, column.sample))
+        filled = set(column.sample) - MISSING
+        quantities = column.kind == "text" and filled and all(map(_QUANTITY.fullmatch, filled))
         varies = _is_coordinate(column, table.columns) and len(set(column.sample)) > 1
         if varies or (quantities and not column.says_identifier):
             raise DatasetError(
                 f"In {table.path}, {column} could be a coordinate or a note. Keep it apart with --attribute-columns, "
                 "or write plain numbers and list the coordinates with --vector-column."
             )
-        if column.says_picture and column.kind == "text" and are_named and len(_measures(content)) < 2:
+        ids = column.header is None and len(content) < _FEWEST_PIXELS and _differ(column.sample)
+        if (column.says_picture or ids) and column.kind == "text" and are_named and len(_measures(content)) < 2:
             raise DatasetError(
                 f"In {table.path}, {column} seems to name pictures, but none lies near. Give their folder with "
                 f"--root or, if the images are {some(content)}, list those with --vector-column."
@@ -257,20 +246,16 @@ def _in_order(table: Table, content: list[Column], headers: Sequence[str]) -> li
     return ordered
 
 
-def _marks_regions(column: Column) -> bool:
-    return not _REGIONS.isdisjoint(column.words)
-
-
 def _measures(columns: Sequence[Column]) -> list[Column]:
     return [column for column in columns if column.kind == "number" and not column.is_whole]
 
 
-def _differ(values: Any) -> bool:
-    listed = list(values)
-    return len(set(listed)) == len(listed)
+def _differ(values: Sequence[object]) -> bool:
+    return len(set(values)) == len(values)
 
 
-def _one_to_one(left: Sequence[object], right: Sequence[object]) -> bool:
+def one_to_one(left: Sequence[object], right: Sequence[object]) -> bool:
+    """Whether two columns divide the rows alike."""
     return len(set(zip(left, right, strict=True))) == len(set(left)) == len(set(right))
 
 

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import compress, pairwise
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from nearvote.contract import DatasetError, LimitError
 from nearvote.datasets.files import is_picture
-from nearvote.datasets.tables.table import Column, Kind
+from nearvote.datasets.tables.table import MISSING, Column, Kind
 
 MOST_COLUMNS = 1 << 18
 _MOST_LINES = 64
@@ -53,27 +53,32 @@ def sniff(path: Path, lines: Iterable[str], has_header: bool | None, if_in_doubt
         raise DatasetError(f"{path} has 0 rows of data.")
     width = _width(rows)
     kinds = _column_kinds([row for row in rows if len(row.cells) == width])
-    if not any(kind in _DATA for kind in kinds) and "\n" in rows[-1].cells[-1]:
+    if not _data(kinds) and "\n" in rows[-1].cells[-1]:
         raise DatasetError(f"On line {rows[-1].lines_before + 1} of {path}, a quote is never closed.")
+    for row in (row for row in rows if not MISSING.isdisjoint(row.cells)):  # lest it pass for a header or for units
+        for at, (cell, kind) in enumerate(zip(row.cells, kinds, strict=False)):
+            row.kinds[at] = kind if cell in MISSING else row.kinds[at]
     start = _first_data(rows, kinds)
     above = [row for row in rows[:start] if _is_full(row, kinds)]
     header = next((row for row in above if _names_labels(row)), above[-1] if above else None)
     if has_header is False and above:
         start, header = rows.index(above[0]), None
     elif has_header is not False and not any(map(_names_labels, above)):
-        first = rows[start]
-        if (has_header and not above) or _is_header(path, rows[start:], kinds, False if above else if_in_doubt):
-            header = first
+        is_said = has_header and not above
+        if is_said or _is_header(path, rows[start:], kinds, False if above else if_in_doubt):
+            header = rows[start]
     if header:
         start = rows.index(header) + 1
         start += start + 1 < len(rows) and _is_units(rows[start], kinds)
     if not (data := rows[start:]):
         raise DatasetError(f"{path} has 0 rows of data.")
-    headers = [*header.cells, *[""] * width][:width] if header else [None] * width
     full = [row for row in data if len(row.cells) == width]
     if len(full) < 3:  # then the header has had a say in the kinds
         kinds = _column_kinds(full) or kinds
     samples = list(zip(*(row.cells for row in full), strict=True)) or [()] * width
+    headers: list[str | None] = [*header.cells, *[""] * width][:width] if header else [None] * width
+    if header and len(header.cells) == width - 1 and kinds[-1] != "other" and _starts_with_names(path, header, samples):
+        headers = ["", *header.cells]
     columns = [Column(at, *column) for at, column in enumerate(zip(headers, kinds, samples, strict=True))]
     return Dialect(
         delimiter,
@@ -121,13 +126,15 @@ def kind_of(cell: str) -> Kind:
     return "path" if is_picture(cell) else "vector" if _VECTOR.fullmatch(cell) else "text"
 
 
+def _data(kinds: list[Kind]) -> int:
+    return sum(map(kinds.count, _DATA))
+
+
 def _width(rows: list[_Row]) -> int:
     """The width of the rows that hold most of the data."""
     weights: Counter[int] = Counter()
     for row in rows:
-        weights[len(row.cells)] += (
-            1 + 2 * sum(map(row.kinds.count, _DATA)) if len(row.cells) > 1 or "path" in row.kinds else 0
-        )
+        weights[len(row.cells)] += 1 + 2 * _data(row.kinds) if len(row.cells) > 1 or "path" in row.kinds else 0
     return max(weights, key=weights.__getitem__, default=0)
 
 
@@ -135,7 +142,7 @@ def _score(rows: list[_Row]) -> tuple[int, int]:
     """The right delimiter leaves the most cells that make sense, in rows of one width."""
     width = _width(rows)
     even = [row for row in rows if len(row.cells) == width > 1]
-    return sum(row.kinds.count(kind) for row in even for kind in _DATA), len(even)
+    return sum(_data(row.kinds) for row in even), len(even)
 
 
 def _column_kinds(rows: list[_Row]) -> list[Kind]:
@@ -148,7 +155,7 @@ def _column_kinds(rows: list[_Row]) -> list[Kind]:
 
 def _first_data(rows: list[_Row], kinds: list[Kind]) -> int:
     """The first row that lists a picture, or has most of the table's numbers and vectors in their columns."""
-    wanted = sum(map(kinds.count, _DATA))
+    wanted = _data(kinds)
     for at, row in enumerate(rows):
         fits = [own for own, usual in zip(row.kinds, kinds, strict=False) if own == usual and own in _DATA]
         cut_short = "text" not in row.kinds[len(fits) > 2 :]  # damaged data, which must not pass for a title
@@ -168,11 +175,10 @@ def _is_header(path: Path, rows: list[_Row], kinds: list[Kind], if_in_doubt: boo
     """Whether the first row that fits the columns is their header all the same, as `label,400,410,420` is."""
     first, *rest = rows
     words = [at for at, kind in enumerate(first.kinds) if kind == "text"]
-    recurs = any(
-        row.cells[at : at + 1] == [first.cells[at]] for at in words for row in rest if row.cells != first.cells
-    )
-    if not any(kind in _DATA for kind in first.kinds):
-        return not recurs or any(kind in _DATA for kind in kinds)
+    others = [row.cells for row in rest if row.cells != first.cells]
+    recurs = any(cells[at : at + 1] == [first.cells[at]] for at in words for cells in others)
+    if not _data(first.kinds):
+        return not recurs or _data(kinds) > 0
     if recurs or {"path", "vector"} & set(first.kinds):
         return False
     steps = _steps(first)
@@ -203,6 +209,16 @@ def _steps(row: _Row) -> list[float]:
     return [round(after - before, 6) for before, after in pairwise(values)]
 
 
+def _starts_with_names(path: Path, header: _Row, samples: Sequence[Sequence[str]]) -> bool:
+    """Whether the cell that a header lacks is the first. R writes none above the rows' names, by default 1, 2, 3."""
+    cells = samples[0]
+    if len(set(cells)) < len(cells) or not all(cell.isdecimal() or kind_of(cell) == "text" for cell in cells):
+        return False
+    if [*cells] != [*map(str, range(1, len(cells) + 1))] or Column(0, header.cells[0], "text").says_identifier:
+        raise DatasetError(f"The header of {path} is one cell short, and it could be the first or the last. Add it.")
+    return True
+
+
 def _is_full(row: _Row, kinds: list[Kind]) -> bool:
     """Whether a row fills the table's columns. One may be blank, as a data frame's index is in the header."""
     return len(row.cells) - row.kinds.count("other") >= max(min(2, len(kinds)), len(kinds) - kinds.count("other") - 1)
@@ -211,7 +227,7 @@ def _is_full(row: _Row, kinds: list[Kind]) -> bool:
 def _is_units(row: _Row, kinds: list[Kind]) -> bool:
     """Whether a row has words wherever the others have numbers, as a row of units does."""
     over_numbers = {own for own, usual in zip(row.kinds, kinds, strict=False) if usual == "number"}
-    return "text" in over_numbers and not set(row.kinds) & set(_DATA)
+    return "text" in over_numbers and not _data(row.kinds)
 
 
 def _decimal(path: Path, rows: list[_Row], kinds: list[Kind]) -> str:

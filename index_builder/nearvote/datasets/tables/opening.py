@@ -1,18 +1,18 @@
 """A table of any format -> one split, or several where a column or the pictures' folders divide its rows."""
 
-import posixpath
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from nearvote.contract import Array, DatasetError, text_array
+from nearvote.contract import Array, DatasetError, InvalidInputError, text_array
 from nearvote.datasets import labels as label_rules
 from nearvote.datasets.arrays import as_bytes_if_pixels, take
-from nearvote.datasets.files import file_names, is_picture, paths, pictures_at, printable
-from nearvote.datasets.naming import name_and_split, split_called
+from nearvote.datasets.files import file_names, is_picture, pictures_at, printable
+from nearvote.datasets.naming import is_no_class, name_and_split, split_called, split_of
 from nearvote.datasets.source import Opener, Options, Split, reading, some
 from nearvote.datasets.tables.columns import assign_roles, picture_column, selected
 from nearvote.datasets.tables.paths import Gallery
@@ -33,12 +33,17 @@ class TableSplit:
         """The column that names pictures."""
         with reading(self.table.path):
             column = picture_column(self.table, self.table.options, self.gallery.holds)
+            # Where every cell is text, only the pictures can tell that the first row is no header.
             in_doubt = column and column.kind != "path" and self.table.options.header is None
             if in_doubt and column and column.header and self.gallery.holds([column.header]):
-                # Where every cell is text, only the pictures can tell that the first row is no header.
                 self.table = type(self.table)(self.table.files, replace(self.table.options, header=False))
-                return picture_column(self.table, self.table.options, self.gallery.holds)
+                column = picture_column(self.table, self.table.options, self.gallery.holds)
             return column
+
+    @property
+    def lists_by_number(self) -> bool:
+        """Whether it names no picture but by a number, as any table that counts its rows may seem to."""
+        return not self.pictures or self.pictures.kind == "number"
 
     @cached_property
     def listed(self) -> list[str]:
@@ -52,24 +57,32 @@ class TableSplit:
     @cached_property
     def _marks(self) -> tuple[Column | None, list[str]]:
         """The column of splits if there is one, and each row's split."""
+        chosen = selected(self.table, self.table.options, "label_column")
         for column in self.table.columns:
-            if not column.header or column.header[-1].isdecimal():
-                continue
-            named = column.key in _POSSIBLE_HEADERS and any(name_and_split(cell)[1] for cell in column.sample)
-            if named or column.key in _SPLIT_HEADERS:
+            key = "" if (column.header or "0")[-1].isdecimal() else column.key  # which spares a thousand pixels
+            headed = key in _SPLIT_HEADERS or (key in _POSSIBLE_HEADERS and split_of(column.sample))
+            if headed or (column.kind == "text" and all(map(split_called, column.sample))):
                 cells = list(map(str, self.table.read([column])[0][0]))
                 splits = {cell: name_and_split(cell)[1] or "" for cell in cells}
-                if all(splits.values()):
+                if all(splits.values()) and (headed or (len(splits) > 1 and column not in chosen)):
                     return column, [splits[cell] for cell in cells]
-                raise DatasetError(
-                    f"In {self.table.path}, {column} seems to give each row's split, but holds "
-                    f"{min(splits, key=splits.__getitem__)!r:.40}. Write train, val or test there, or rename it."
-                )
+                if headed:
+                    raise DatasetError(
+                        f"In {self.table.path}, {column} seems to give each row's split, but holds "
+                        f"{min(splits, key=splits.__getitem__)!r:.40}. Write train, val or test there, or rename it."
+                    )
         if name_and_split(self.table.path.name)[1]:
             return None, []
         folders = [path.removeprefix(self.top).rpartition("/")[0] for path in self.listed]
         splits = {folder: next(filter(None, map(split_called, folder.split("/"))), "") for folder in set(folders)}
         return None, [splits[folder] for folder in folders] if all(splits.values()) else []
+
+    def has_labels_of(self, training: "TableSplit") -> bool:
+        """Whether it has the training split's label columns, as a competition's test.csv does not."""
+        own, labels = {column.key or column.position for column in self.table.outline}, []
+        with suppress(InvalidInputError):  # it is raised when that split is opened
+            labels = assign_roles(training.table, self.table.options, training.pictures, training._marks[0]).labels
+        return bool(own) and own >= {column.key or column.position for column in labels}
 
     def parts(self) -> dict[str, Opener]:
         """The splits that the table holds, if it holds several."""
@@ -106,20 +119,18 @@ class TableSplit:
             roles["image_column"] = [pictures] if pictures and pictures.header else []
             roles |= {option: selected(table, options, option) for option in options.selected}
             used = {*wanted, *content, self._marks[0]}
+            unused = [str(column) for column in table.columns if column not in used and column.header != ""]
             split = Split(
                 labels,
                 partial(take, as_bytes_if_pixels(values)),
                 np.array(names, object) if names else None,
-                table.is_text or len(label) != 1,
-                coordinates,
-                {column.header or str(column.position): label_rules.attribute(cells[column]) for column in kept},
-                label_rules.attribute(self._required(groups[0], cells[groups[0]])) if groups else None,
-                _choices(roles, options, bool(label)),
-                f"{some(label) or 'the folders in the paths'} of {table.path.name}",
-                [
-                    *table.notes,
-                    *(str(column) for column in table.columns if column not in used and column.header != ""),
-                ],
+                from_text=table.is_text or len(label) != 1,
+                columns=coordinates,
+                attributes={one.header or str(one.position): label_rules.attribute(cells[one]) for one in kept},
+                groups=label_rules.attribute(self._required(groups[0], cells[groups[0]])) if groups else None,
+                choices=_choices(roles, options, bool(label)),
+                origin=f"{some(label) or 'the folders in the paths'} of {table.path.name}",
+                unused=[*table.notes, *unused],
             )
             if content[0].kind == "encoded":
                 return table.encoded(content[0], split)
@@ -128,6 +139,7 @@ class TableSplit:
     def _labels(self, columns: list[Column], cells: dict[Column, Cells], options: Options) -> Array:
         if not columns:
             folders = [path.removeprefix(self.top).split("/")[:-1] for path in printable(self.listed)]
+            folders = [[name for name in folder if not is_no_class(name)] for folder in folders]
             folders = [folder[bool(folder and split_called(folder[0])) :] for folder in folders]
             labels = [label_rules.of_folder(folder, options.label_from) for folder in folders]
         elif len(columns) > 1:
@@ -160,15 +172,9 @@ class TableSplit:
                 f"{self.table.path} lists {path!r} {count:,} times. A picture has one label here: "
                 "a table of boxes or of tags is not for classifying."
             )
-        if tree := self.gallery.walked:
-            near = [path for path in paths(tree.pictures) if path in listed]
-        else:
-            folders = sorted(one for one in {path.rpartition("/")[0] for path in listed} if (folder / one).is_dir())
-            near = [posixpath.join(one, name) for one in folders for name in file_names(folder / one)]
-        for path in listed.difference(near):
-            if (folder / path).exists() and not (folder / path).is_file():
-                raise DatasetError(f"{self.table.path} lists {path!r}, which is not a regular file.")
-        unlisted = [repr(path) for path in near if path not in listed and is_picture(path)]
+        folders = set() if self.gallery.is_whole else {path[: path.rfind("/") + 1] for path in listed}
+        near = [one + name for one in folders if (folder / one).is_dir() for name in file_names(folder / one)]
+        unlisted = sorted(repr(path) for path in near if path not in listed and is_picture(path))
         names = printable([path.removeprefix(self.top) for path in self.listed])
         return split._replace(
             fetch=partial(pictures_at, folder, self.listed),

@@ -10,6 +10,7 @@ from pathlib import Path
 from nearvote.contract import DatasetError
 from nearvote.datasets.files import Tree, paths
 from nearvote.datasets.naming import name_and_split, split_of
+from nearvote.datasets.readers.folders import masks
 
 _PROBES = 8
 _DEPTH = 3  # of the folder that a path starts from: enough for images/train/cat, and no crawl through a home folder
@@ -20,7 +21,7 @@ class Gallery:
 
     def __init__(self, folder: Path, tree: Tree | None = None) -> None:
         self.folder, self._tree, self._reach = folder, tree, math.inf if tree else 0
-        self.walked = tree  # a whole source's, whose reader accounts for the pictures that no table lists
+        self.is_whole = bool(tree)  # then the source's reader accounts for the pictures that no table lists
         self._tails: dict[int, dict[str, list[tuple[str, str]]]] = {}
 
     def holds(self, cells: Sequence[str]) -> bool:
@@ -46,8 +47,6 @@ class Gallery:
                 )
             start = found[0]
         inside = f"{self.folder.resolve().as_posix()}/"
-        if start == home and not any(mark in "\n".join(["", *cells]) for mark in ("\n/", "./", "//", ":/")):
-            return [home + cell for cell in cells]
         return [posixpath.normpath(posixpath.join(start, cell)).removeprefix(inside) for cell in cells]
 
     def _search(self, table: Path, home: str, cells: set[str]) -> dict[str, str]:
@@ -85,7 +84,8 @@ class Gallery:
             tails = self._tails[length] = defaultdict(list)
             if not self._tree or length > self._reach:
                 self._tree, self._reach = Tree(self.folder, _DEPTH + length - 1), length
-            for path in paths(self._tree.pictures):
+            masked = set(masks(self._tree))
+            for path in paths({one: names for one, names in self._tree.pictures.items() if one not in masked}):
                 if len(parts := path.rsplit("/", length)) >= length:
                     tail = "/".join(parts[-length:])
                     for spelling in (tail, tail.rpartition(".")[0]):

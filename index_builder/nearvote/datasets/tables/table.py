@@ -9,13 +9,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from nearvote.contract import Array, DatasetError
+from nearvote.contract import Array, DatasetError, InvalidInputError
 from nearvote.datasets.naming import words
 from nearvote.datasets.source import Options, Split
 
 Kind: TypeAlias = Literal["number", "text", "path", "vector", "encoded", "other"]
 Cells: TypeAlias = list[Any]
 """A column's values, with "" for each that is missing."""
+
+MISSING = frozenset({"?", "NA", "N/A", "n/a", "#N/A", "NaN", "null", "NULL", "None"})
+"""What people and programs write in place of a number."""
 
 _FEWEST_NUMBERED = 8
 _DIGITS = re.compile(r"(\d+)")
@@ -58,7 +61,7 @@ class Column:
     @property
     def says_identifier(self) -> bool:
         """`name`, `sample_id` and the like, or what a data frame calls its index."""
-        plain = self.key in ("", "name", "uid", "uuid", "index", "idx", "unnamed0", "indexlevel0")
+        plain = self.key in ("", "name", "uid", "uuid", "index", "idx", "fold", "kfold", "unnamed0", "indexlevel0")
         return self.header is not None and not self.says_label and (plain or "id" in self.words or self.says_picture)
 
     @property
@@ -77,8 +80,16 @@ class Table(ABC):
         self.files, self.path, self.options = files, files[0], options
 
     @cached_property
-    def columns(self) -> list[Column]:
-        return self._columns()
+    @abstractmethod
+    def columns(self) -> list[Column]: ...
+
+    @cached_property
+    def outline(self) -> list[Column]:
+        """The columns, or none if the file is no table. For weighing files that nobody asked for."""
+        try:
+            return self.columns
+        except InvalidInputError:
+            return []
 
     @cached_property
     def series(self) -> list[Column]:
@@ -94,9 +105,6 @@ class Table(ABC):
         if len(found) < max(_FEWEST_NUMBERED, 0.75 * numbers) or not any(one.kind == "number" for _, one in found):
             return []
         return [column for _, column in sorted(found, key=lambda pair: [*map(float, pair[0])])]
-
-    @abstractmethod
-    def _columns(self) -> list[Column]: ...
 
     @abstractmethod
     def read(self, cells: Sequence[Column], numbers: Sequence[Column] = ()) -> tuple[list[Cells], Array]:
