@@ -76,7 +76,7 @@ def sniff(path: Path, lines: Iterable[str], has_header: bool | None, if_in_doubt
     if len(full) < 3:  # then the header has had a say in the kinds
         kinds = _column_kinds(full) or kinds
     samples = list(zip(*(row.cells for row in full), strict=True)) or [()] * width
-    headers: list[str | None] = [*header.cells, *[""] * width][:width] if header else [None] * width
+    headers: Sequence[str | None] = [*header.cells, *[""] * width][:width] if header else [None] * width
     if header and len(header.cells) == width - 1 and kinds[-1] != "other" and _starts_with_names(path, header, samples):
         headers = ["", *header.cells]
     columns = [Column(at, *column) for at, column in enumerate(zip(headers, kinds, samples, strict=True))]
@@ -214,7 +214,8 @@ def _starts_with_names(path: Path, header: _Row, samples: Sequence[Sequence[str]
     cells = samples[0]
     if len(set(cells)) < len(cells) or not all(cell.isdecimal() or kind_of(cell) == "text" for cell in cells):
         return False
-    if [*cells] != [*map(str, range(1, len(cells) + 1))] or Column(0, header.cells[0], "text").says_identifier:
+    is_headed = Column(0, header.cells[0], "text").says_identifier and not any(map(is_picture, samples[1]))
+    if is_headed or [*cells] != [*map(str, range(1, len(cells) + 1))]:
         raise DatasetError(f"The header of {path} is one cell short, and it could be the first or the last. Add it.")
     return True
 
