@@ -103,4 +103,6 @@ def test_the_reference_names_every_option_and_no_other():
     commands = {name: CLI.commands[name] for name in COMMANDS if name != "serve"}  # serve's are in service.md
     real = {flag for command in commands.values() for parameter in command.params for flag in parameter.opts}
     named = set(re.findall(r"(?<![\w-])--\w[\w-]*", (ROOT / "docs" / "reference.md").read_text("utf-8")))
-    assert named - {"--help", "--version", "--no-balance", "--no-learn"} == {flag for flag in real if flag.startswith("--")}
+    assert named - {"--help", "--version", "--no-balance", "--no-learn"} == {
+        flag for flag in real if flag.startswith("--")
+    }

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import faiss
 import numpy as np
 import pytest
 from PIL import Image
@@ -136,3 +137,19 @@ def test_both_formats_open_from_a_folder_that_the_user_may_not_write_to(folder, 
     command = [*as_user, sys.executable, "-c", READ_ONLY, *folders]
     result = subprocess.run(command, capture_output=True, text=True, timeout=200)
     assert (result.stderr, result.stdout.splitlines()) == ("", expected)
+
+
+def test_a_removed_outlier_does_not_stay_as_the_centre_of_a_cell(tmp_path):
+    vectors = np.random.default_rng(0).normal(size=(3000, 32)).astype(np.float32)
+    vectors[5] += 30
+    Index.build(vectors, np.arange(3000) % 5, kind="ivf", normalize="none").save(tmp_path)
+
+    def gap():
+        cells = faiss.read_index(str(next(tmp_path.glob("*.faiss"))))
+        return np.linalg.norm(cells.quantizer.reconstruct_n(0, cells.nlist) - vectors[5], axis=1).min()
+
+    before = gap()
+    with opened(tmp_path) as index:
+        index.remove([5])
+        index.compact()
+    assert before < 10 < 100 < gap()

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from nearvote.contract import ConflictError, StorageError
-from nearvote.index import Index, rebuild
+from nearvote.index import Index, rebuild, upkeep
 from nearvote.store import compaction, durable, layout, log, memory
 from nearvote.store import folder as locking
 from tests.store import scenarios
@@ -295,3 +295,16 @@ def test_the_interpreter_may_exit_during_a_compaction(folder):
     assert (result.returncode, result.stderr) == (0, "")
     assert len(opened(folder)) == 238
     assert not litter(folder)
+
+
+def test_a_reject_that_is_set_during_a_refit_is_measured_again_under_the_new_metric(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    labels = np.arange(400) % 4
+    vectors = rng.normal(size=(400, 12)) + np.eye(12)[labels] * np.where(labels == 3, 9, 3)[:, None]
+    Index.build(vectors[labels < 3], labels[labels < 3], learn=True).save(tmp_path)
+    with opened(tmp_path) as index:
+        once_after(monkeypatch, upkeep, "reshaped", lambda: index.set(reject=0.1))
+        index.add(vectors[labels == 3], 3)
+    raced = index.info().max_distance
+    index.set(reject=0.1)
+    assert raced == index.info().max_distance

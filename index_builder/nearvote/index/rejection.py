@@ -6,7 +6,7 @@ from nearvote.contract import Array, InvalidInputError
 from nearvote.index.answering import Request
 from nearvote.index.confidence import evidence_of
 from nearvote.index.options import Settings
-from nearvote.index.state import State
+from nearvote.index.state import State, state_of
 from nearvote.runtime import step
 from nearvote.store import Snapshot
 
@@ -20,7 +20,8 @@ def rejection(snapshot: Snapshot, share: float, threads: int) -> State:
     threshold = measure_threshold(snapshot, share, threads) if share else None
     if share and threshold is None and snapshot.count:
         raise InvalidInputError("reject needs references that differ from one another. Give max_distance instead.")
-    return State(reject=share, threshold=threshold, threshold_at=snapshot.drift.references)
+    under = state_of(snapshot).get("learned_at", (0, 0))[0]
+    return State(reject=share, threshold=threshold, threshold_at=snapshot.drift.references, threshold_under=under)
 
 
 def measure_threshold(snapshot: Snapshot, share: float, threads: int) -> float | None:

@@ -14,6 +14,7 @@ class State(TypedDict, total=False):
     reject: float  # the share that `threshold` marks as unknown; 0 is off
     threshold: float | None  # takes the place of `max_distance` while `reject` is on
     threshold_at: float  # the drift of the references when it was measured
+    threshold_under: float  # the first of `learned_at` then
     learn: bool  # whether a metric is to be learned, once there are references to learn it from
     learned_at: tuple[float, float]  # the drift when that last happened
     keep_pictures: bool

@@ -34,6 +34,7 @@ class IndexUpkeep:
             changes["learned_at"] = snapshot.drift
         if (share := state_of(snapshot)["reject"]) and (is_refitted or _is_threshold_stale(snapshot)):
             changes["threshold_at"] = snapshot.drift.references
+            changes["threshold_under"] = (state_of(snapshot) | changes).get("learned_at", (0, 0))[0]
             if (threshold := measure_threshold(snapshot, share, threads)) is not None:
                 changes["threshold"] = threshold
         return replace(snapshot, settings={**snapshot.settings, **changes})
@@ -60,4 +61,7 @@ def _is_metric_stale(snapshot: Snapshot) -> bool:
 
 def _is_threshold_stale(snapshot: Snapshot) -> bool:
     state = state_of(snapshot)
-    return bool(state["reject"]) and snapshot.drift.references - state.get("threshold_at", 0) > _REMEASURE
+    if not state["reject"]:
+        return False
+    is_of_another_metric = state.get("threshold_under", 0) != state.get("learned_at", (0, 0))[0]  # set during a refit
+    return is_of_another_metric or snapshot.drift.references - state.get("threshold_at", 0) > _REMEASURE

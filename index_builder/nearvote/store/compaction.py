@@ -70,7 +70,7 @@ def compacted(snapshot: Snapshot, merges: Sequence[Merge], threads: int) -> Snap
         members = [member for member in members if member not in merge]
         if any(member.count for member in merge):
             references = References.merged([(member.segment.engine().references, member.alive) for member in merge])
-            engine, trained = _searcher(references, merge[0].segment, shard, snapshot.geometry, threads)
+            engine, trained = _searcher(references, merge[0], shard, snapshot.geometry, threads)
             members.append(Member(_joined(merge, engine, trained)))
     return replace(snapshot, members=in_order(members))
 
@@ -121,11 +121,15 @@ def _takes_in(chain: Merge, snapshot: Snapshot) -> bool:
 
 
 def _searcher(
-    references: References, largest: Segment, shard: Segment | None, geometry: Geometry, threads: int
+    references: References, first: Member, shard: Segment | None, geometry: Geometry, threads: int
 ) -> tuple[Searcher, int | None]:
-    """The merged segment's searcher, and its `trained`. A shard is trained again once most of it is new."""
-    ids, space = references.ids, geometry.space
-    if shard is None or (largest.trained is not None and ids[len(ids) // 2] > largest.trained):
+    """The merged segment's searcher, and its `trained`.
+
+    A shard is trained again once most of it is new. So is one that has lost references, or a removed outlier would
+    stay on disk as the centre of its cell.
+    """
+    ids, space, largest = references.ids, geometry.space, first.segment
+    if shard is None or (largest.trained is not None and (first.alive or ids[len(ids) // 2] > largest.trained)):
         return geometry.train(references, threads), int(ids[-1])
     if largest.is_shard:
         return build_searcher(references, space, like=largest.engine(), threads=threads), largest.trained
