@@ -179,6 +179,20 @@ def test_a_test_table_without_the_labels_is_no_split(tmp_path):
         assert splits(source, label_column="diagnosis") == ("train",)
 
 
+@pytest.mark.parametrize(
+    ("train", "val"),
+    [
+        ("a,owl\nb,fox\nc,owl\n", "d,owl\ne,owl\n"),
+        ("file,owl,fox,bee\na,1,0,0\nb,0,1,0\nc,0,0,1\n", "file,owl,fox\nd,1,0\ne,1,0\n"),
+    ],
+)
+def test_a_split_may_lack_a_header_or_a_class(tmp_path, train, val):
+    images = write_pictures(tmp_path, *(f"images/{name}.png" for name in "abcde"))
+    write(tmp_path / "val.csv", val)
+    for source in (write(tmp_path / "train.csv", train), tmp_path):
+        check(load(source, "val"), images[3:], ["owl", "owl"])
+
+
 def test_a_split_folder_that_repeats_its_name_is_no_class(tmp_path):
     write_pictures(tmp_path, "asl_train/asl_train/a/1.png", "asl_train/asl_train/b/1.png", "asl_test/asl_test/a.png")
     assert splits(tmp_path) == ("train",)

@@ -79,10 +79,13 @@ class TableSplit:
 
     def has_labels_of(self, training: "TableSplit") -> bool:
         """Whether it has the training split's label columns, as a competition's test.csv does not."""
-        own, labels = {column.key or column.position for column in self.table.outline}, []
+        labels: list[Column] = []
         with suppress(InvalidInputError):  # it is raised when that split is opened
-            labels = assign_roles(training.table, self.table.options, training.pictures, training._marks[0]).labels
-        return bool(own) and own >= {column.key or column.position for column in labels}
+            pictures = training.pictures
+            labels = assign_roles(training.table, self.table.options, pictures, training._marks[0]).labels
+            self.pictures  # noqa: B018 - settles the header
+        wanted, own = ({one.key or one.position for one in columns} for columns in (labels, self.table.outline))
+        return bool(own & wanted if wanted else own)  # of one-hot columns, it may lack some
 
     def parts(self) -> dict[str, Opener]:
         """The splits that the table holds, if it holds several."""
