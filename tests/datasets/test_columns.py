@@ -28,6 +28,8 @@ def table(tmp_path, header, *columns):
         ("a,b,c,target", [*VECTORS.T, [5, 5, 5, 7]], [5, 5, 5, 7]),
         ("a,b,c,Outcome", [*VECTORS.T, [0, 1, 1, 0]], [0, 1, 1, 0]),
         ("", [*VECTORS.T, "abab"], "abab"),
+        ("a,b,c,fold,target", [*VECTORS.T, [0, 0, 1, 1], [5, 7, 5, 7]], [5, 7, 5, 7]),
+        ("a,b,c,label", [*VECTORS.T, ["train", "test"] * 2], ["train", "test"] * 2),
         ("a,b,c,fold,label", [*VECTORS.T, [0, 0, 1, 1], "abab"], "abab"),
         ("label,a,b,c", [[1, 2, 3, 4], "abab", *VECTORS.T], "abab"),  # R's row names have no header
         ("a,b,c", [*VECTORS.T, "abab"], "abab"),

@@ -49,6 +49,14 @@ def test_marks_may_be_the_labels_or_have_no_header(tmp_path):
     check(load(write(tmp_path / "t.csv", "TRAIN,1.png,a\nTEST,2.png,a\nTRAIN,3.png,b\n")), images[::2], ["a", "b"])
 
 
+def test_lists_of_each_splits_pictures_are_no_classes(tmp_path):
+    images = write_pictures(tmp_path, "a/1.png", "b/2.png", "a/3.png")
+    path = write(tmp_path / "t.json", '{"train": ["a/1.png", "b/2.png"], "test": ["a/3.png"]}')
+    with pytest.raises(DatasetError, match="--label-from"):
+        load(path)
+    check(load(path, "test", label_from="leaf"), images[2:], ["a"])
+
+
 def test_marked_pictures(tmp_path):
     names = [f"pictures/{at}.png" for at in range(5)]
     listed, held = write_pictures(tmp_path, *names), noise(5, 4, 4)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from nearvote.contract import DatasetError, LimitError
+from nearvote.datasets.naming import split_called
 from nearvote.datasets.readers.delimited import Delimited
 from nearvote.datasets.source import reading
 from nearvote.datasets.tables.dialect import kind_of
@@ -48,7 +49,8 @@ class Records(Delimited):
         if len(lists) == 1 and all(isinstance(record, dict | list) for record in lists[0]):
             return lists[0]
         if len(lists) == len(document) and all(kind_of(key) != "path" for key in document):
-            return [{"image": name, "label": label} for label, names in document.items() for name in names]
+            role = "split" if all(map(split_called, document)) else "label"
+            return [{"image": name, role: key} for key, names in document.items() for name in names]
         return [{"id": key} | (one if isinstance(one, dict) else {"label": one}) for key, one in document.items()]
 
     @cached_property

@@ -17,6 +17,7 @@ from nearvote.datasets.tables.table import MISSING, Column, Table
 _FEWEST_PIXELS = 64
 _SMALLEST_SERIAL = 10_000
 _IMAGES, _SEVERAL = {"image_column", "vector_column"}, {"vector_column", "attribute_columns"}
+_FOLDS = {"fold", "Fold", "FOLD", "kfold"}  # of a cross-validation
 _REGIONS = {"objects", "bbox", "bboxes", "boxes", "polygon", "segmentation", "keypoints"}
 _QUANTITY = re.compile(r"[$€£]?-?\d[\d.,' ]{0,30}[%a-zµ°]{0,3}")
 
@@ -103,7 +104,7 @@ def assign_roles(table: Table, options: Options, pictures: Column | None, split:
     taken = {*labels, *names, *content, *asked("attribute_columns"), *asked("group_column"), split}
     content = content or _held(table, taken)
     taken |= set(content)
-    free = [column for column in table.columns if column not in taken]
+    free = [column for column in table.columns if column not in taken and column.header not in _FOLDS]
     numbers = [] if content else [column for column in free if _is_coordinate(column, table.columns)]
     if not (content or numbers):
         raise DatasetError(

@@ -57,14 +57,14 @@ class TableSplit:
     @cached_property
     def _marks(self) -> tuple[Column | None, list[str]]:
         """The column of splits if there is one, and each row's split."""
-        chosen = selected(self.table, self.table.options, "label_column")
+        labels = selected(self.table, self.table.options, "label_column")
         for column in self.table.columns:
             key = "" if (column.header or "0")[-1].isdecimal() else column.key  # which spares a thousand pixels
             headed = key in _SPLIT_HEADERS or (key in _POSSIBLE_HEADERS and split_of(column.sample))
-            if headed or (column.kind == "text" and all(map(split_called, column.sample))):
+            if headed or (column.kind == "text" and not column.says_label and all(map(split_called, column.sample))):
                 cells = list(map(str, self.table.read([column])[0][0]))
                 splits = {cell: name_and_split(cell)[1] or "" for cell in cells}
-                if all(splits.values()) and (headed or (len(splits) > 1 and column not in chosen)):
+                if all(splits.values()) and (headed or (len(splits) > 1 and column not in labels)):
                     return column, [splits[cell] for cell in cells]
                 if headed:
                     raise DatasetError(

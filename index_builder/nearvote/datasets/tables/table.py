@@ -61,7 +61,7 @@ class Column:
     @property
     def says_identifier(self) -> bool:
         """`name`, `sample_id` and the like, or what a data frame calls its index."""
-        plain = self.key in ("", "name", "uid", "uuid", "index", "idx", "fold", "kfold", "unnamed0", "indexlevel0")
+        plain = self.key in ("", "name", "uid", "uuid", "index", "idx", "unnamed0", "indexlevel0")
         return self.header is not None and not self.says_label and (plain or "id" in self.words or self.says_picture)
 
     @property
