@@ -50,6 +50,7 @@ def test_nested_folders_need_label_from_and_the_index_remembers_it(tmp_path, how
     [
         ["bus/1.png", "train/steam/1.png", "train/diesel/1.png"],
         ["owl/1.png", "fox/1.png", "copy/owl/1.png"],
+        ["owl/1.png", "fox/1.png", "Test/1.png"],
         ["train/north/owl/1.png", "train/north/fox/1.png", "train/south/owl/1.png", "train/south/fox/1.png"],
     ],
 )
@@ -60,7 +61,9 @@ def test_folders_that_can_be_read_in_two_ways(tmp_path, names):
     assert len(load(tmp_path, label_from="top")) == len(names)
 
 
-@pytest.mark.parametrize("other", ["dev/owl/1.png", "eval/fox/1.png", "test/1.png", "test/test/1.png", "cover.png"])
+@pytest.mark.parametrize(
+    "other", ["dev/owl/1.png", "eval/fox/1.png", "test/1.png", "test/test/1.png", "test/unknown/1.png", "cover.png"]
+)
 def test_no_picture_is_left_out_unnamed(tmp_path, caplog, other):
     images = write_pictures(tmp_path, "train/fox/1.png", "train/owl/1.png", other)
     check(load(tmp_path), images[:2], ["fox", "owl"])

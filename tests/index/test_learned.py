@@ -153,3 +153,12 @@ def test_an_audit_sees_past_a_metric_that_has_learned_the_wrong_labels():
     labels = np.where(np.arange(400) < 20, np.roll(train.labels, 1), train.labels)
     learned, plain = (Index.build(train.images, labels, features="gradients", learn=learn) for learn in (True, False))
     assert audit(learned) == audit(plain)
+
+
+def test_reject_keeps_ordinary_images_known_while_few_classes_have_a_second_reference():
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(12, 40))
+    first, queries = (centres + 0.4 * rng.normal(size=(12, 40)) for _ in range(2))
+    index = Index.build(first, np.arange(12), learn=True, reject=0.05)
+    index.add(first[:2] + 0.05 * rng.normal(size=(2, 40)), [0, 1])  # second shots of the same scenes
+    assert index.classify(queries).known.mean() > 0.8

@@ -33,8 +33,10 @@ def measure_threshold(snapshot: Snapshot, share: float, threads: int) -> float |
     nearest = (
         evidence.distances[evidence.surest, 0] if snapshot.geometry.learned or not evidence.is_shuffled else np.empty(0)
     )
-    if not len(nearest := nearest[nearest > 0]):
-        nearest = _nearest_others(snapshot, share, threads)
+    nearest = nearest[nearest > 0]
+    # The evidence leaves out a class's only reference, so a young index may have too little for this quantile.
+    if not len(nearest) or (len(nearest) * share < 1 and len(evidence.ids) < min(snapshot.count, 1 / share)):
+        nearest = np.concatenate([nearest, _nearest_others(snapshot, share, threads)])
     # This method's quantile is the one that a further value passes with the chance `share`, also in a small sample.
     return float(np.quantile(nearest, 1 - share, method="weibull")) if len(nearest) else None
 

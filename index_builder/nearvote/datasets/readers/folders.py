@@ -47,6 +47,7 @@ def find(tree: Tree, options: Options) -> tuple[Source, int] | None:
         marks = {split_called(name.rstrip("0123456789")) for name in names}  # one may be a class, as beside `bus`
         repeats = all(name_and_split(below[0])[1] and folder[-2:] == below * 2 for folder, below in classes.items())
         nameless = repeats or any(map(is_no_class, names)) or marks == {split} or len(marks - {None}) > 1
+        nameless |= "train" in parts and len(names) == 1 and names.isdisjoint(known)  # as in test/unknown
         if classes and (not nameless or (options.label_from and split == "train")):
             parts[split] = classes
     read = {folder for classes in parts.values() for folder in classes}
@@ -130,6 +131,13 @@ def _open(tree: Tree, top: Folder, classes: _Classes, options: Options) -> Split
             "--label-from: "
             + "; ".join(f"{one} gives {len(found):,} ({some(found, 3)})" for one, found in readings.items())
             + ". If they are separate data sets, pass one of them."
+        )
+    # Only `train` is a word for a thing as well as for a split.
+    splits = [name for name in readings["top"] if split_called(name) and name.casefold() != "train"]
+    if not (how or before) and (splits := [name for name in splits if name not in options.classes]):
+        raise DatasetError(
+            f"In {tree.root.joinpath(*top)}, {some(splits)} could be a class or a split. "
+            "Pass --label-from top for a class. For a split, move the classes beside it into a folder called train."
         )
     repeats, start = set(_repeats(tree, classes)), len(prefix(top))
     files = [[path for path in paths({folder: tree.pictures[folder]}) if path not in repeats] for folder in classes]
