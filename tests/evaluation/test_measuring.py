@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +9,7 @@ from nearvote.client import Client
 from nearvote.contract import ConflictError, DatasetError, InvalidInputError
 from nearvote.datasets import SAMPLE, Dataset
 from nearvote.evaluation import Target, evaluate, summaries
-from nearvote.evaluation.answers import settings_for, without_own
+from nearvote.evaluation.answers import at_zero, settings_for, without_own
 from nearvote.index import Index
 from nearvote.server import running
 from tests import oracle
@@ -161,3 +163,10 @@ def test_a_limit_on_data_that_is_sorted_by_class_keeps_every_class(index, clothe
     order = np.argsort(clothes[1].labels, kind="stable")
     result = evaluate({"a": index}, Dataset(clothes[1].images[order], clothes[1].labels[order]), limit=30)
     assert (result.count, len(set(result.runs[0].queries.labels))) == (30, 10)
+
+
+def test_a_near_photo_under_a_learned_metric_is_not_taken_for_the_query_itself(index):
+    info = replace(index.info(), features="facebook/dinov2-small", metric="cosine")
+    # The same picture from another device lies within 2% of the length. Its classmates gather at about 0.01.
+    distances = np.array([[1 - np.cos(0.02), 0.008, 0.6]])
+    assert at_zero(distances, info).tolist() == [[True, False, False]]

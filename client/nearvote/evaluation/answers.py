@@ -22,7 +22,7 @@ TOP = 3
 _PROBES = 16
 _WIDENING = 4
 _COSINE_ROUNDING = 1e-12
-_ENCODER_ROUNDING = 0.02  # of a usual neighbour's distance: an encoder's sums differ from one device to another
+_ENCODER_ROUNDING = 0.04  # of a usual neighbour's distance: an encoder's sums differ from one device to another
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,8 @@ def at_zero(distances: Array, info: IndexInfo) -> Array:
     """Which of these distances, (n, k), are those of an image to itself."""
     if not is_encoder(info):
         return distances <= (_COSINE_ROUNDING if info.metric == "cosine" else 0)
-    return distances <= max(_ENCODER_ROUNDING * float(np.median(distances[:, -1])), _COSINE_ROUNDING)
+    share = _ENCODER_ROUNDING**2 if info.metric == "cosine" else _ENCODER_ROUNDING  # cosine distance is a square
+    return distances <= max(share * float(np.median(distances[:, -1])), _COSINE_ROUNDING)
 
 
 def settings_for(info: IndexInfo, overrides: Mapping[str, Any]) -> "Settings":

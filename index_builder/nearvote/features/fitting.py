@@ -76,6 +76,7 @@ class Fitting:
     size: Size | None = None
     grayscale: bool = False
     columns: Sequence[str] = ()
+    is_start: bool = False  # of an index that was made empty: these few pictures need not be like those to come
 
     def vectors(self, examples: Examples, threads: int) -> tuple[Pipeline, Array]:
         """The pipeline, and all the references' vectors as one (n, d) array."""
@@ -140,6 +141,10 @@ class Fitting:
             default_size=asked.default_size or preferred,
             recipe=asked.recipe if self.size is None and not self.grayscale else None,
         )
+        if self.is_start and preferred is not None and sizing.recipe is None:
+            # One grey or small picture must not cost all later ones what the encoder could see in them.
+            size = sizing.size or preferred
+            sizing = replace(sizing, recipe=recipe_for_array((1, 1, 3), size, sizing.grayscale))
         pictures = replace(pictures, sizing=sizing)
 
         def work(recipe: Recipe, blocks: Iterator[Array]) -> Result:

@@ -214,7 +214,8 @@ def fit_first(images: Queries, asked: Mapping[str, Any], threads: int) -> tuple[
     extractor = parse_build(given)[0]
     learns = may_learn(extractor, given) and bool(given.get("learn") or extractor.preferred_size)
     options = Options.parse(given, suggested(extractor, learns))
-    pipeline, features = Fitting(extractor, options.size, options.grayscale, options.columns).vectors(examples, threads)
+    fitting = Fitting(extractor, options.size, options.grayscale, options.columns, is_start=True)
+    pipeline, features = fitting.vectors(examples, threads)
     if learns:
         check_learnable(features.shape[1])
     fitted = first_fit(pipeline, Space.fit(features, options.metric, options.normalize), options.normalize)

@@ -10,6 +10,7 @@ import numpy as np
 
 from nearvote import store
 from nearvote.contract import Array, ConflictError, IndexInfo, InvalidInputError, NearvoteError, Picture
+from nearvote.features import default_encoder
 from nearvote.images import Pictures
 from nearvote.index.answering import info_of
 from nearvote.index.building import build_snapshot, plan_build
@@ -51,7 +52,8 @@ def check_destination(path: Location, force: bool = False) -> None:
 def rebuild(path: Location, *, threads: int | None = None, **options: Unpack[BuildOptions]) -> IndexInfo:
     """Build a stored index again from its kept pictures. The ids, labels, names and attributes stay.
 
-    It keeps its features unless `features` or `effort` is given, and whatever else does not depend on them.
+    It keeps its features unless `features` or `effort` is given, and whatever else does not depend on them. An
+    `effort` alone keeps a model that was chosen by name.
     """
     folder, threads = as_folder(path), thread_count(threads)
     store.stored_version(folder)  # a wrong path must not gain a folder and a lock file
@@ -108,13 +110,12 @@ def _inherited(old: Snapshot, asked: dict[str, Any]) -> dict[str, Any]:
             "nlist": geometry.nlist and min(geometry.nlist, info.count),
             "recall": defaults.recall,
         }
+    features = old.pipeline.extractor.settings()
+    name = features.get("folder") or info.features
+    if info.effort is not None and name != default_encoder(info.effort):
+        options["features"] = name  # a model that the user chose stays at any effort
     if not asked.keys() & {"features", "effort"}:
-        features = old.pipeline.extractor.settings()
-        options |= {
-            "features": features.get("folder") or info.features,
-            "effort": info.effort,
-            "deskew": features.get("deskew"),
-        }
+        options |= {"features": name, "effort": info.effort, "deskew": features.get("deskew")}
         if info.effort is None:  # an encoder chooses its own size
             options |= {"size": info.shape[:2], "grayscale": len(info.shape) == 2}
         if not asked.keys() & {"metric", "learn", "normalize"}:
