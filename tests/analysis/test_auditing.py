@@ -110,5 +110,5 @@ def test_mistakes_are_named():
         audit(index, near_distance=-1)
     with pytest.raises(InvalidInputError, match="shape"):
         audit(index, np.zeros((2, 7)))
-    with pytest.raises(InvalidInputError, match="holds only 1"):
+    with pytest.raises(InvalidInputError, match="holds 1"):
         audit(Index.build([[1.0]], ["a"]))

@@ -77,3 +77,12 @@ def test_an_empty_index_is_filled_by_the_commands(nearvote, more):
     assert "New class: 5." in nearvote(f"add new {more[0]} {more[1]} --label 5").out
     nearvote("rename new 5=6")
     assert Index.open("new").info().classes == (6,)
+
+
+def test_typed_words_are_read_as_a_tables_cells_are(nearvote, shop, more):
+    assert "New class" not in nearvote(f"add shop {more[0]} --label ' Bag ' --attribute store=").out
+    nearvote("relabel shop 0 --label 'Sneaker '")
+    index = Index.open("shop")
+    assert index.labels_of([0, 30]).tolist() == ["Sneaker", "Bag"]
+    assert index.attributes_of([30])["store"].tolist() == [None]
+    nearvote("add shop more/Coat --label Coat", fails=f"holds 'Coat/{more[0].name}' as id 30")

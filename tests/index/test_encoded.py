@@ -36,3 +36,16 @@ def test_another_effort_keeps_the_chosen_model(model, tmp_path):
     before.save(tmp_path)
     after = rebuild(tmp_path, effort="plain", learn=False)
     assert (after.features, after.effort) == (before.info().features, "plain")
+
+
+@pytest.mark.parametrize("start", ["built", "rebuilt"])
+def test_an_index_that_starts_small_votes_and_learns_as_it_grows(model, tmp_path, start):
+    index = Index.build([], [], features=model, keep_pictures=True)
+    index.add(PHOTOS[0], "a")
+    (Index.build(PHOTOS[:1], ["a"], features=model, learn=True) if start == "built" else index).save(tmp_path)
+    if start == "rebuilt":
+        rebuild(tmp_path)
+    grown = Index.open(tmp_path)
+    grown.add(PHOTOS[1:], list("bab"))
+    assert grown.info().learned
+    assert grown.search(PHOTOS[0]).ids.shape == (1, 4)

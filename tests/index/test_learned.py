@@ -162,3 +162,23 @@ def test_reject_keeps_ordinary_images_known_while_few_classes_have_a_second_refe
     index = Index.build(first, np.arange(12), learn=True, reject=0.05)
     index.add(first[:2] + 0.05 * rng.normal(size=(2, 40)), [0, 1])  # second shots of the same scenes
     assert index.classify(queries).known.mean() > 0.8
+
+
+def test_the_metric_of_classes_that_are_gone_does_not_outlive_them():
+    (points, classes), (queries, _) = cloud(300, 1), cloud(50, 2)
+    firsts = np.unique(classes, return_index=True)[1]
+    index = Index.build(points[classes < 2], classes[classes < 2], learn=True)
+    index.remove(index.ids)
+    index.add(points[firsts], classes[firsts])
+    fresh = Index.build(points[firsts], classes[firsts], learn=True)
+    np.testing.assert_allclose(index.search(queries).distances, fresh.search(queries).distances, atol=1e-5)
+
+
+def test_a_filter_that_leaves_one_reference_of_each_class_keeps_an_honest_confidence():
+    rng = np.random.default_rng(0)
+    means, classes = rng.normal(size=(30, 32)), np.arange(600) % 30
+    points, queries = (means[classes] + rng.normal(size=(600, 32)) * 0.6 for _ in range(2))
+    votes = Index.build(points, classes, attributes={"store": np.arange(600) // 30}, k=1).classify(
+        queries, where={"store": 3}
+    )
+    assert votes.confidence.mean() == pytest.approx((votes.labels == classes).mean(), abs=0.1)

@@ -35,7 +35,8 @@ def add(
         raise BadParameter("give one data set, or else pictures and their --label.", param_hint="DATA")
     if label is not None and (limit or reading.given()):
         raise BadParameter("it takes pictures as they are, with no option for reading data.", param_hint="--label")
-    attributes = {name: _typed([text])[0] for name, text in _pairs(attribute or [], "store=oslo", "--attribute")}
+    pairs = _pairs(attribute or [], "store=oslo", "--attribute")
+    attributes = {name: _typed([text])[0] if text else None for name, text in pairs}
     from nearvote.contract import DatasetError
     from nearvote.datasets import load
     from nearvote.evaluation.sources import labelled_pictures
@@ -49,7 +50,7 @@ def add(
             except DatasetError as error:
                 raise DatasetError(f"{error}\nIf these are pictures of one class, name it with --label.") from None
         else:
-            new = labelled_pictures(before, data, label)
+            new = labelled_pictures(before, data, _label(label, before))
         ids = index.add(new, attributes=attributes)
         after = index.info()
     ids = ids[ids >= before.next_id]
@@ -97,7 +98,8 @@ def relabel(
     from nearvote.evaluation.tables import counted
 
     with _changing(target, access) as index:
-        (typed,) = _typed([_label(label, "--label")], index.info())
+        info = index.info()
+        (typed,) = _typed([_label(label, info)], info)
         ids = index.relabel(_ids_and_names(index, references, by), typed)
     print_lines(f"Labelled {counted(len(ids), 'reference')} as {typed}.")
 
@@ -115,7 +117,7 @@ def rename(
         before = index.info()
         is_plain = len(names) == 2 and ("=" not in names[0] or names[0] in before.classes)
         pairs = [(names[0], names[1])] if is_plain else _pairs(names, "cta=cat", "OLD=NEW")
-        old, new = (_typed([_label(pair[side], "OLD=NEW") for pair in pairs], before) for side in (0, 1))
+        old, new = (_typed([_label(pair[side], before, "OLD=NEW") for pair in pairs], before) for side in (0, 1))
         index.rename(dict(zip(old, new, strict=True)))
         classes = len(index.info().classes)
     print_lines(f"Renamed {counted(len(pairs), 'class', 'classes')}. {target} now has {classes:,}.")
@@ -165,10 +167,11 @@ def _pairs(words: list[str], example: str, hint: str) -> list[tuple[str, str]]:
     return list(pairs.items())
 
 
-def _label(text: str, hint: str) -> str:
+def _label(text: str, info: "IndexInfo", hint: str = "--label") -> str:
+    """Without the spaces around it, as a table's is, unless a class is called just that."""
     if not text.strip():
         raise BadParameter("a label is empty.", param_hint=hint)
-    return text
+    return text if text in info.classes else text.strip()
 
 
 def _typed(words: list[str], info: "IndexInfo | None" = None) -> list[Any]:

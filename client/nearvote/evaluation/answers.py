@@ -148,5 +148,6 @@ def settings_for(info: IndexInfo, overrides: Mapping[str, Any]) -> "Settings":
     """The index's stored defaults with `overrides`, checked."""
     from nearvote.index import Settings
 
-    stored = Settings(info.k, info.weights, info.ties, info.balance, info.recall, max_distance=info.max_distance)
+    k = min(info.k, max(info.count, 1))  # as the index shrinks its default
+    stored = Settings(k, info.weights, info.ties, info.balance, info.recall, max_distance=info.max_distance)
     return stored.overridden(overrides, info.metric, info.kind)

@@ -48,7 +48,12 @@ def other_efforts(targets: Sequence[Target], source: Source, asked: Sequence[Eff
     for effort in dict.fromkeys(effort for effort in asked or _UNASKED if effort not in present):
         _log.info("Building the training split at effort %s, to compare.", effort)
         features = default_encoder(effort) if info.features == default_encoder(info.effort) else info.features
-        options: dict[str, Any] = {"features": features, "effort": effort, "learn": info.learned, "k": info.k}
+        options: dict[str, Any] = {
+            "features": features,
+            "effort": effort,
+            "learn": info.learned,
+            "k": min(info.k, info.count),
+        }
         options |= {"metric": info.metric, "weights": info.weights, "balance": info.balance or None}
         command = command_line("build", source.data, out="DIR", **options)
         yield Target(f"effort {effort}", Index.build(train, threads=train.threads, **options), command=command)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nearvote.contract import DatasetError, Form, IndexInfo, InvalidInputError, as_batch
+from nearvote.contract import DatasetError, Form, IndexInfo, as_batch
 from nearvote.datasets import SAMPLE, Dataset, find_pictures, load, splits
 from nearvote.datasets.labels import from_text, limited
 from nearvote.evaluation.tables import some
@@ -24,8 +24,6 @@ def labelled_pictures(info: IndexInfo, paths: Sequence[str], label: str) -> Data
     A name starts at a folder called as the label is, as `load` would name it, so that a reference is not added twice.
     Otherwise, since a server shows names to its callers, an absolute path keeps only what the user pointed at.
     """
-    if not label.strip():
-        raise InvalidInputError("The label is empty.")
     files, names = [], []
     for path in map(Path, paths):
         start = next((folder for folder in (path, *path.parents) if folder.name == label), None)

@@ -75,7 +75,7 @@ class Addition:
             features, labels, pictures = features[rows], _at(labels, rows), pictures and _at(pictures, rows)
             fields = {key: _at(values, rows) for key, values in fields.items()}
         if self.are_pictures and snapshot.count:
-            _check_not_held(snapshot, features, labels, threads)
+            _check_not_held(snapshot, features, labels, rows, fields.get(NAMES), threads)
         if snapshot.members:
             check_shard_size(snapshot.members[0].count + len(rows))
         return Change("add", ids, labels, fields, self.settings, features=features, pictures=pictures)
@@ -127,7 +127,7 @@ class Addition:
             ids.append(next((old for old in same if told_of(old)[0] == labels[row]), same[0]))
             label, values = told_of(ids[-1])
             if label != labels[row]:
-                raise _held_otherwise(repr(name), label, labels[row])
+                raise _held_otherwise("that image", repr(name), label, labels[row])
             if any(self.fields[key][row] not in (None, value) for key, value in zip(attributes, values, strict=True)):
                 raise ConflictError(f"The index holds {name!r:.200} with other attributes. Remove it first.")
         return ids, rows
@@ -145,22 +145,25 @@ def _first_batch(images: Queries, labels: Any, pipeline: Pipeline) -> Any:
     return batch[None] if is_one else batch
 
 
-def _check_not_held(snapshot: Snapshot, features: Array, labels: list[Any], threads: int) -> None:
+def _check_not_held(
+    snapshot: Snapshot, features: Array, labels: list[Any], rows: list[int], names: list[Any] | None, threads: int
+) -> None:
     """Refuse a picture that the index holds with another label only: the two would cancel each other's votes."""
     found = snapshot.search(features, min(_COPIES, snapshot.count), snapshot.everything, threads=threads)
-    for ids, label, vector in zip(found.ids, labels, features, strict=True):
+    for place, (ids, label, vector) in enumerate(zip(found.ids, labels, features, strict=True)):
         same = ids[[_same(snapshot, seen, vector) for seen in snapshot.features(ids)]].tolist()
         if same and label not in [_label_of(snapshot, reference) for reference in same]:
-            raise _held_otherwise(f"id {same[0]}", _label_of(snapshot, same[0]), label)
+            image = repr(names[place]) if names and names[place] else f"the image of row {rows[place]}"
+            raise _held_otherwise(image, f"id {same[0]}", _label_of(snapshot, same[0]), label)
 
 
 def _label_of(snapshot: Snapshot, reference: int) -> Any:
     return snapshot.everything.classes.item(snapshot.labels.positions(np.array(reference)))
 
 
-def _held_otherwise(reference: str, old: object, new: object) -> ConflictError:
+def _held_otherwise(image: str, reference: str, old: object, new: object) -> ConflictError:
     return ConflictError(
-        f"The index already holds that image as {reference:.200}, labelled {old}. "
+        f"The index already holds {image:.200} as {reference:.200}, labelled {old}. "
         f"To make it {new}, use relabel (`nearvote relabel`)."
     )
 

@@ -83,18 +83,17 @@ def as_labelled(dataset: Dataset | None, labels: Any) -> Dataset | None:
     return replace(dataset, validation=None)
 
 
-def parse_build(given: Mapping[str, Any], count: int | None = None) -> tuple[Extractor, Options]:
+def parse_build(given: Mapping[str, Any]) -> tuple[Extractor, Options]:
     """Check a build's options. While the features are still `auto`, those that depend on them are passed over."""
     if given.get("features") in (None, "auto"):
         given = {**given, "features": "pixels", "weights": None, "effort": None}
     extractor = create_extractor(given["features"], deskew=bool(given.get("deskew")), effort=given.get("effort"))
-    return extractor, Options.parse(given, suggested(extractor, given.get("learn") in (True,), count))
+    return extractor, Options.parse(given, suggested(extractor, given.get("learn") in (True,)))
 
 
-def suggested(extractor: Extractor, learned: bool, count: int | None = None) -> Mapping[str, Any]:
-    """The options that suit an extractor's vectors, learned or not, in an index of so many references."""
-    options = {**extractor.defaults, **(SUGGESTED if learned else {})}
-    return {**options, "k": min(options["k"], count)} if count and "k" in options else options
+def suggested(extractor: Extractor, learned: bool) -> Mapping[str, Any]:
+    """The options that suit an extractor's vectors, learned or not."""
+    return {**extractor.defaults, **(SUGGESTED if learned else {})}
 
 
 def may_learn(extractor: Extractor, given: Mapping[str, Any]) -> bool:
@@ -115,14 +114,14 @@ def plan_build(images: Queries, labels: Any, names: Any, attributes: Any, asked:
         raise InvalidInputError("Give a batch of images or vectors, not one number.")
     catalog = Catalog.create(labels_used, names, count, attributes)
     given = {**asked, "features": choose_features(examples, asked)}
-    extractor, options = parse_build(given if count else asked, count)
+    extractor, options = parse_build(given if count else asked)
     if options.shards > max(count, 1):
         raise InvalidInputError(f"{count:,} references can't fill {options.shards:,} shards.")
     check_shard_size(-(-count // options.shards))
     if given.get("k") is not None and count:
         check_k(options.defaults.k, count)
     fitting = Fitting(extractor, options.size, options.grayscale, options.columns)
-    learning = Options.parse(given, suggested(extractor, True, count)) if may_learn(extractor, given) else None
+    learning = Options.parse(given, suggested(extractor, True)) if may_learn(extractor, given) else None
     dataset = as_labelled(examples.dataset, labels)
     ends = [count * shard // options.shards for shard in range(options.shards + 1)]
     return Plan(examples, catalog, fitting, options, list(map(slice, ends, ends[1:])), asked, learning, dataset)

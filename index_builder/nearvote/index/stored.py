@@ -68,12 +68,14 @@ def rebuild(path: Location, *, threads: int | None = None, **options: Unpack[Bui
         labels = old.everything.classes.take(old.labels.positions(ids))
         attributes = {name: old.values(name)[ids] for name in old.attributes}
         asked = given(options, list(BuildOptions.__annotations__))
-        plan = plan_build(_pictures(old, ids), labels, names, attributes, _inherited(old, asked) | asked)
+        inherited = _inherited(old, asked)
+        plan = plan_build(_pictures(old, ids), labels, names, attributes, inherited | asked)
         new = build_snapshot(plan._replace(catalog=plan.catalog._replace(ids=ids, next_id=old.next_id)), threads)
+        learns = state_of(old if "learn" in inherited else new).get("learn", False)  # it may still be too small to
         new = replace(
             UPKEEP.completed(new, threads),
             pipeline=replace(new.pipeline, choices=old.pipeline.choices),
-            settings={**new.settings, "built": state_of(old)["built"]},
+            settings={**new.settings, "built": state_of(old)["built"], "learn": learns},
             receipts=old.receipts,
         )
         store.save(new, folder, threads, force=False, expected=old.version)
@@ -124,7 +126,7 @@ def _inherited(old: Snapshot, asked: dict[str, Any]) -> dict[str, Any]:
                 "normalize": info.normalize,
                 "learn": info.learned,
                 "weights": defaults.weights,
-                "k": min(defaults.k, info.count),
+                "k": defaults.k if defaults.k <= info.count else None,  # the features' own k shrinks to fit
             }
             if "reject" not in asked and not options.get("reject"):
                 options["max_distance"] = defaults.max_distance

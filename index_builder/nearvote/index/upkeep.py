@@ -51,12 +51,13 @@ UPKEEP = IndexUpkeep()
 
 def _is_metric_stale(snapshot: Snapshot) -> bool:
     state = state_of(snapshot)
-    if not state.get("learn") or not snapshot.count > len(snapshot.labels.sizes) > 1:
-        return False  # there must be classes to part, and one whose spread can be seen
+    if not state.get("learn") or not snapshot.count:
+        return False
+    # A first fit needs classes to part, and one whose spread can be seen. Any later one beats that of classes now gone.
+    if not snapshot.geometry.learned:
+        return snapshot.count > len(snapshot.labels.sizes) > 1
     (references, classes), (then_references, then_classes) = snapshot.drift, state["learned_at"]
-    return (
-        references - then_references + _DOUBLING * (classes - then_classes) >= _REFIT or not snapshot.geometry.learned
-    )
+    return references - then_references + _DOUBLING * (classes - then_classes) >= _REFIT
 
 
 def _is_threshold_stale(snapshot: Snapshot) -> bool:

@@ -37,6 +37,8 @@ class Calibration:
         evidence among those few is thin.
         """
         evidence = evidence.among(positions >= 0)
+        # A filter or a removal may have left a reference alone in its class, and so bound to be labelled wrongly.
+        evidence = evidence.keeping((evidence.held | (sizes[positions[evidence.ids]] > 1))[:, None])
         self._truth = positions[evidence.ids]
         self._positions = np.where(evidence.neighbors < 0, -1, positions[evidence.neighbors]).astype(np.int32)
         self._distances = evidence.distances.astype(np.float64)

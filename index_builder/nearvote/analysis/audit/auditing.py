@@ -73,7 +73,7 @@ def audit(index: Index, test: Queries | None = None, *, near_distance: float | N
     if near_distance is not None and not (isinstance(near_distance, Real) and 0 <= near_distance < np.inf):
         raise InvalidInputError(f"near_distance must be a number from 0, not {near_distance!r}.")
     if len(index) < 2:
-        raise InvalidInputError("An audit compares references with each other, and the index holds only 1.")
+        raise InvalidInputError(f"An audit compares references with each other, and the index holds {len(index)}.")
     tested = None if test is None else index.prepare(test)  # a mistake here should not wait for the search
     index = index.unlearned()  # a learned metric has drawn each reference toward its label, right or wrong
     graph = _search_self(index)
