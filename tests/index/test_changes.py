@@ -85,13 +85,17 @@ def test_any_adds_and_removes_equal_brute_force(tmp_path_factory, kind, metric, 
 def test_a_few_changes_copy_no_references_and_are_all_saved(kind, tmp_path):
     rows = np.random.default_rng(2).integers(3, size=(406, 2000), dtype=np.uint8)
     rows[400:402] = rows[7]  # ties between old and new references
-    index = Index.build(rows[:400], np.arange(400) % 3, kind=kind, recall=1)
-    tracemalloc.start()
-    for row in rows[400:]:
-        index.add(row, 0)
-    index.remove([0, 7, 401])
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    for thread in threading.enumerate():  # tracemalloc sees those that other tests have left at work
+        if thread.name == "nearvote-compaction":
+            thread.join()
+    for _ in range(2):  # the first round may load code
+        index = Index.build(rows[:400], np.arange(400) % 3, kind=kind, recall=1)
+        tracemalloc.start()
+        for row in rows[400:]:
+            index.add(row, 0)
+        index.remove([0, 7, 401])
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
     assert peak < rows.nbytes / 4
 
     live, queries = np.delete(np.arange(406), [0, 7, 401]), rows[[0, 7, 50, 405]]
