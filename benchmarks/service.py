@@ -1,13 +1,11 @@
 """What the service costs: `python -m benchmarks.service`, and `python -m benchmarks.service overload`.
 
-Exact L2 on Fashion-MNIST through `Client`, beside a grpcio server that does nothing and FAISS flat behind a plain
-handler. Every server is a process of its own, and shares the machine's cores with the callers.
+Exact L2 on Fashion-MNIST through `Client`, beside a grpcio server that does nothing and FAISS's fastest exact
+index behind a plain handler. Every server is a process of its own, and shares the machine's cores with the callers.
 """
 
 import asyncio
-import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import threading
@@ -17,13 +15,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from urllib.request import ProxyHandler, build_opener
 
 import grpc
 import numpy as np
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from benchmarks.harness import Table, data_dir, in_turn, seconds
+from benchmarks.servers import Served, process, serving
 from nearvote.client import AsyncClient, Client
 from nearvote.contract import Array, NearvoteError
 from nearvote.datasets import Dataset, load
@@ -72,8 +70,10 @@ def faiss_handler() -> Callable[[bytes, object], bytes]:
     import faiss
 
     train = fashion("train")
-    flat = faiss.IndexFlatL2(train.images[0].size)
-    flat.add(train.images.reshape(len(train.images), -1).astype(np.float32))
+    references = train.images.reshape(len(train), -1).astype(np.float32)
+    flat = faiss.index_factory(references.shape[1], f"PCA{references.shape[1]},FlatL2Panorama16")
+    flat.train(references)
+    flat.add(references)
 
     def classify(request, context):
         _, ids = flat.search(np.frombuffer(request, np.uint8).astype(np.float32)[None], K)
@@ -83,27 +83,18 @@ def faiss_handler() -> Callable[[bytes, object], bytes]:
 
 
 @contextmanager
-def process(*arguments: str) -> Iterator[subprocess.Popen[str]]:
-    command = [sys.executable, "-m", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
-        try:
-            yield child
-        finally:
-            child.terminate()
-
-
-@contextmanager
-def served(index: Index) -> Iterator[dict[str, str]]:
-    """Run `nearvote serve`, and give the addresses that its log names."""
+def served(index: Index, *arguments: object) -> Iterator[Served]:
     with tempfile.TemporaryDirectory() as folder:
         index.save(folder)
-        with process("nearvote.cli", "serve", folder, "--port", "0", "--metrics-port", "0") as server:
-            yield next(entry for entry in map(json.loads, server.stderr) if entry.get("event") == "ready")
+        with serving(folder, *arguments) as server:
+            yield server
 
 
-def metric(server: dict[str, str], name: str) -> float:
-    with build_opener(ProxyHandler({})).open(f"http://{server['metrics_address']}/metrics") as page:
-        return next(float(line.split()[1]) for line in page.read().decode().splitlines() if line.startswith(f"{name} "))
+def plain_call(stack: ExitStack, kind: str) -> Callable[..., bytes]:
+    """Start a peer, and give its method."""
+    peer = stack.enter_context(process(__spec__.name, "peer", kind))
+    channel = stack.enter_context(grpc.insecure_channel(peer.stdout.readline().strip()))
+    return channel.unary_unary("/peer/Call", _registered_method=True)
 
 
 def call_for_a_round(call: Callable[[int], object], rows: Iterator[int], callers: int) -> tuple[list[float], float]:
@@ -121,30 +112,33 @@ def call_for_a_round(call: Callable[[int], object], rows: Iterator[int], callers
     return times, len(times) / (time.perf_counter() - start)
 
 
+def race(calls: dict[str, Callable[[int], object]], rows: Iterator[int]) -> list[dict[str, float]]:
+    """Each call's p50 and p99 in ms from one caller, and its rate from many: medians of rounds taken in turn."""
+    p50, p99, rate = ({name: [] for name in calls} for _ in range(3))
+    for _ in range(ROUNDS + 1):
+        for name, call in calls.items():
+            times = call_for_a_round(call, rows, 1)[0]
+            p50[name].append(float(np.median(times)) * 1e3)
+            p99[name].append(float(np.quantile(times, 0.99)) * 1e3)
+        for name, call in calls.items():
+            rate[name].append(call_for_a_round(call, rows, CALLERS)[1])
+    return [{name: statistics.median(v[1:]) for name, v in rounds.items()} for rounds in (p50, p99, rate)]
+
+
 def compare(index: Index, images: Array) -> None:
     expected = index.classify(images, K).labels
     answers: dict[str, list[tuple[int, object]]] = {"nearvote": [], "faiss": [], "threads": [], "asyncio": []}
     with ExitStack() as stack:
-        peers = {kind: stack.enter_context(process(__spec__.name, "peer", kind)) for kind in list(answers)[1:]}
-        client = stack.enter_context(Client(stack.enter_context(served(index))["address"]))
+        client = stack.enter_context(Client(stack.enter_context(served(index)).address))
         calls = {"nearvote": lambda row: answers["nearvote"].append((row, client.classify(images[row], K).labels))}
-        for kind, peer in peers.items():
-            channel = stack.enter_context(grpc.insecure_channel(peer.stdout.readline().strip()))
-            method = channel.unary_unary("/peer/Call", _registered_method=True)
+        for kind in list(answers)[1:]:
+            method = plain_call(stack, kind)
             calls[kind] = lambda row, method=method, kept=answers[kind]: kept.append(
                 (row, method(images[row].tobytes(), timeout=30))
             )
 
         rows = iter(np.tile(np.arange(len(images)), 100).tolist())
-        p50, p99, rate = ({name: [] for name in calls} for _ in range(3))
-        for _ in range(ROUNDS + 1):
-            for name, call in calls.items():
-                times = call_for_a_round(call, rows, 1)[0]
-                p50[name].append(np.median(times) * 1e3)
-                p99[name].append(np.quantile(times, 0.99) * 1e3)
-            for name, call in calls.items():
-                rate[name].append(call_for_a_round(call, rows, CALLERS)[1])
-        p50, p99, rate = ({name: statistics.median(v[1:]) for name, v in rounds.items()} for rounds in (p50, p99, rate))
+        p50, p99, rate = race(calls, rows)
 
         def checked(labels: Array) -> None:
             assert (labels == expected[: len(labels)]).all()
@@ -165,8 +159,8 @@ def compare(index: Index, images: Array) -> None:
     assert np.mean([reply[0] == lowest[row] for row, reply in answers["faiss"]]) > 0.99
 
     table = Table("Server", "p50, ms", "p99, ms", f"Calls a second, {CALLERS} callers")
-    for name, title in zip(calls, ("nearvote", "FAISS flat", "empty, threads", "empty, asyncio"), strict=True):
-        table.add(title, float(p50[name]), float(p99[name]), rate[name])
+    for name, title in zip(calls, ("nearvote", "FAISS Panorama", "empty, threads", "empty, asyncio"), strict=True):
+        table.add(title, p50[name], p99[name], rate[name])
     table = Table("Batch", "Images a second")
     for name, taken in batch.items():
         table.add(name, (2000 if "stream" in name else len(images)) / taken)
@@ -176,11 +170,11 @@ def compare(index: Index, images: Array) -> None:
     )
     table.add("Calls a second over its", rate["nearvote"] / max(rate["threads"], rate["asyncio"]), "1.5")
     table.add("Batch over in process", batch["in process"] / batch["through Client"], "0.8")
-    table.add("FAISS's p50 over ours", p50["faiss"] / p50["nearvote"], "10")
-    table.add("Calls a second over FAISS's", rate["nearvote"] / rate["faiss"], "10")
+    table.add("FAISS's p50 over ours", p50["faiss"] / p50["nearvote"], "")
+    table.add("Calls a second over FAISS's", rate["nearvote"] / rate["faiss"], "")
 
 
-async def overload(server: dict[str, str], images: Array, expected: Array) -> None:
+async def overload(server: Served, images: Array, expected: Array) -> None:
     """Offer batches at a fixed rate, whatever comes back, and watch memory, single calls and health meanwhile."""
     outcomes: Counter[str] = Counter()
     rng = np.random.default_rng(0)
@@ -203,7 +197,7 @@ async def overload(server: dict[str, str], images: Array, expected: Array) -> No
             outcomes["seconds of offering"] = round(time.perf_counter() - start)
             offered.set()
 
-    address, offered = server["address"], threading.Event()
+    address, offered = server.address, threading.Event()
     async with AsyncClient(address) as flood, AsyncClient(address) as probe, grpc.aio.insecure_channel(address) as side:
         check = health_pb2_grpc.HealthStub(side).Check
         start = time.perf_counter()
@@ -225,7 +219,7 @@ async def overload(server: dict[str, str], images: Array, expected: Array) -> No
                 checks.append(time.perf_counter() - asked)
                 await asyncio.sleep(0.1)
             memory, queued = (
-                metric(server, name) for name in ("process_resident_memory_bytes", "nearvote_queued_calls")
+                server.metric(name) for name in ("process_resident_memory_bytes", "nearvote_queued_calls")
             )
             row = memory / 1e6, int(queued), statistics.median(singles) * 1e3, max(checks) * 1e3
             table.add(round(time.perf_counter() - start), *row)

@@ -2,9 +2,7 @@
 
 from functools import partial
 
-import grpc
-
-from benchmarks import service
+from benchmarks import servers, service
 from benchmarks.everything import library
 from benchmarks.everything.bench import SIZES, Bench, Job, Race
 from benchmarks.everything.rivals import SINGLES, Step, start
@@ -13,7 +11,7 @@ from nearvote.evaluation import evaluate
 
 
 def _serve(bench: Bench) -> Client:
-    server = bench.stack.enter_context(service.process("nearvote.cli", "serve", str(bench.stored()), "--port", "0"))
+    server = bench.stack.enter_context(servers.process("nearvote.cli", "serve", str(bench.stored()), "--port", "0"))
     return bench.stack.enter_context(Client(server.stdout.readline().split()[-1]))
 
 
@@ -22,12 +20,7 @@ def _client(bench: Bench) -> Client:
 
 
 def _empty_calls(bench: Bench, payloads: list[bytes]) -> Step:
-    def connect() -> object:
-        server = bench.stack.enter_context(service.process(service.__name__, "peer", "threads"))
-        channel = bench.stack.enter_context(grpc.insecure_channel(server.stdout.readline().strip()))
-        return channel.unary_unary("/peer/Call", _registered_method=True)
-
-    method = bench.made("empty server", connect)
+    method = bench.made("empty server", partial(service.plain_call, bench.stack, "threads"))
     method(b"")
     return Step("empty gRPC", lambda: list(map(method, payloads)))
 
