@@ -173,7 +173,7 @@ def test_an_empty_index_takes_its_shape_from_the_first_add(connect, tmp_path, fi
 
 @pytest.mark.parametrize("images", [NEW[:1], MANY], ids=["one request", "parts"])
 def test_a_write_whose_reply_is_lost_is_made_once(connect, monkeypatch, stored, images):
-    write, attempts = Served.write, []
+    write, attempts = Served.commit, []
 
     def unlucky(served, change):
         attempts.append(write(served, change))
@@ -181,7 +181,7 @@ def test_a_write_whose_reply_is_lost_is_made_once(connect, monkeypatch, stored, 
             raise UnavailableError("The reply is lost.")
         return attempts[-1]
 
-    monkeypatch.setattr(Served, "write", unlucky)
+    monkeypatch.setattr(Served, "commit", unlucky)
     with running({"shop": stored}, writable=True, metrics_port=0) as server:
         client = connect(server.address)
         ids = [client.add(images, "z", request_id=name).tolist() for name in (None, "mine", "mine")]

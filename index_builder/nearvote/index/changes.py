@@ -1,19 +1,43 @@
 """Removing, relabelling, renaming and setting. Each is checked against the latest snapshot, in its turn."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nearvote.contract import Array, Filter, InvalidInputError
 from nearvote.contract.labels import as_labels, as_references, as_renaming, check_same_type
+from nearvote.index.adding import Addition
 from nearvote.index.options import check_k, split_reject
 from nearvote.index.references import check_classes, find, matching
 from nearvote.index.rejection import rejection
 from nearvote.index.state import State, defaults_of, state_of
-from nearvote.store import Change, Snapshot
+from nearvote.store import Change, Plan, Snapshot
 
 _NO_IDS = np.empty(0, np.int64)
+
+
+def plan(method: str, arguments: Mapping[str, Any], seen: Snapshot, threads: int) -> Plan:
+    """The plan for a call of the method of `Index` with that name, given the snapshot that it saw."""
+    given = arguments.get
+    match method:
+        case "remove":
+            return partial(remove, given("references"), Filter.of(given("classes"), given("where")))
+        case "relabel":
+            return partial(relabel, given("references"), given("labels"))
+        case "rename":
+            return partial(rename, arguments["mapping"])
+        case "set":
+            return partial(set_defaults, arguments, threads)
+    told = given("images"), given("labels"), given("names"), given("attributes")
+    addition = Addition.of(seen, *told, threads)
+
+    def add(snapshot: Snapshot) -> Change | Array:
+        is_same = snapshot.pipeline is seen.pipeline and (not addition.settings or snapshot.settings is seen.settings)
+        return (addition if is_same else Addition.of(snapshot, *told, threads)).change(snapshot, threads)
+
+    return add
 
 
 def remove(references: Any, wanted: Filter | None, snapshot: Snapshot) -> Change | Array:

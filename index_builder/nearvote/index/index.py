@@ -1,9 +1,9 @@
 """`Index`: labelled references, and the calls that search, vote on, change and store them."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -13,7 +13,6 @@ from nearvote import store
 from nearvote.contract import (
     Array,
     ConflictError,
-    Filter,
     IndexInfo,
     Neighbors,
     Queries,
@@ -25,7 +24,6 @@ from nearvote.contract import (
 from nearvote.contract.labels import as_request_id
 from nearvote.images import Recipe
 from nearvote.index import changes
-from nearvote.index.adding import Addition
 from nearvote.index.answering import Request, info_of
 from nearvote.index.building import build_snapshot, plan_build, without_learning
 from nearvote.index.options import BuildOptions, DefaultOptions, Settings, given
@@ -174,35 +172,27 @@ class Index:
 
         A reference that the index already holds under the same name keeps its id, and is not added again.
         """
-        prepare = partial(Addition.of, images=images, labels=labels, names=names, attributes=attributes)
-        seen = self._writer().current()
-        addition = prepare(seen, threads=self.threads)
-
-        def plan(snapshot: Snapshot) -> store.Change | Array:
-            is_same = snapshot.pipeline is seen.pipeline and (
-                not addition.settings or snapshot.settings is seen.settings
-            )
-            return (addition if is_same else prepare(snapshot, threads=self.threads)).change(snapshot, self.threads)
-
-        return self._change(plan, request_id)
+        return self._change(
+            self.plan("add", images=images, labels=labels, names=names, attributes=attributes), request_id
+        )
 
     def remove(
         self, references: Any = None, *, classes: Any = None, where: Where | None = None, request_id: str | None = None
     ) -> Array:
         """Remove references by id (integers), by name (strings) or by a filter, all or none, and return their ids."""
-        return self._change(partial(changes.remove, references, Filter.of(classes, where)), request_id)
+        return self._change(self.plan("remove", references=references, classes=classes, where=where), request_id)
 
     def relabel(self, references: Any, labels: Any, *, request_id: str | None = None) -> Array:
         """Give references, by id or name, one label or each its own, and return their ids."""
-        return self._change(partial(changes.relabel, references, labels), request_id)
+        return self._change(self.plan("relabel", references=references, labels=labels), request_id)
 
     def rename(self, mapping: Mapping[Any, Any], *, request_id: str | None = None) -> None:
         """Rename classes. One that gets the name of another is merged with it."""
-        self._change(partial(changes.rename, mapping), request_id)
+        self._change(self.plan("rename", mapping=mapping), request_id)
 
     def set(self, *, request_id: str | None = None, **defaults: Unpack[DefaultOptions]) -> None:
         """Change the stored defaults. `reject=0` or an infinite `max_distance` makes every vote known again."""
-        self._change(partial(changes.set_defaults, defaults, self.threads), request_id)
+        self._change(self.plan("set", **defaults), request_id)
 
     def _change(self, plan: Plan, request_id: str | None) -> Array:
         return self._writer().change(plan, as_request_id(request_id))
@@ -340,6 +330,14 @@ class Index:
         if snapshot.count:
             request = Request.of(snapshot, None, {})
             request.classify(snapshot.pipeline.blank(self.threads), self.threads).breakdown.chances()
+
+    def plan(self, method: str, /, **arguments: Any) -> Plan:
+        """All of a change that needs no turn to write, such as decoding and encoding. `commit` does the rest."""
+        return changes.plan(method, arguments, self._writer().current(), self.threads)
+
+    def commit(self, plans: Sequence[tuple[Plan, str | None]]) -> "list[Future[Array]]":
+        """Make planned changes, each with its checked request id, with one flush. Each has its own outcome."""
+        return self._writer().change_each(plans)
 
     def ids_named(self, names: list[str]) -> dict[str, list[int]]:
         """The ids of the references with each of these names that any has."""

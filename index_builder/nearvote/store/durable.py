@@ -1,7 +1,7 @@
 """An index that follows its folder and, if it is writable, keeps every change there."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -82,18 +82,22 @@ class FolderStore(Store):
 
     def change(self, plan: Plan, request_id: str | None = None) -> Array:
         """Make a change, and return once it is on disk. Threads that wait here meanwhile share the next flush."""
-        answer: Future[Array] = Future()
+        return self.change_each([(plan, request_id)])[0].result()
+
+    def change_each(self, plans: Sequence[tuple[Plan, str | None]]) -> "list[Future[Array]]":
+        answers: list[Future[Array]] = [Future() for _ in plans]
         try:
-            self._waiting[answer] = plan, request_id
+            self._waiting.update(zip(answers, plans, strict=True))
             with self._leading:
-                if answer in self._waiting:
+                if any(answer in self._waiting for answer in answers):
                     self._lead()
         finally:
-            self._waiting.pop(answer, None)
-        if not answer.done():
+            for answer in answers:
+                self._waiting.pop(answer, None)
+        if not all(answer.done() for answer in answers):
             raise StorageError(f"The write to {self.folder} was interrupted. {UNSURE}")
         self._wake()
-        return answer.result()
+        return answers
 
     @contextmanager
     def drafting(self) -> Iterator[Draft]:

@@ -5,7 +5,8 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Protocol, TypeAlias
@@ -101,6 +102,16 @@ class Store:
             self._publish(snapshot, changes)
         self._after_change()
         return ids
+
+    def change_each(self, plans: Sequence[tuple[Plan, str | None]]) -> "list[Future[Array]]":
+        """Make several changes, each with its request id, in order. One that is refused fails alone."""
+        answers: list[Future[Array]] = [Future() for _ in plans]
+        for answer, (plan, request_id) in zip(answers, plans, strict=True):
+            try:
+                answer.set_result(self.change(plan, request_id))
+            except Exception as error:
+                answer.set_exception(error)
+        return answers
 
     def compact(self) -> None:
         """Merge the small segments into the shards, and drop all that was removed."""

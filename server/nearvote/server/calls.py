@@ -45,4 +45,4 @@ class Written(NamedTuple):
 
     version: str
     references: int  # how many that version has
-    ids: Array | None
+    ids: Array  # those added, removed or relabelled

@@ -19,8 +19,8 @@ from nearvote.server.lanes import Lane, LoopLane, Pace, Step
 from nearvote.server.metrics import Metrics
 from nearvote.server.served import Served
 
-LIGHT_PIXELS = 1 << 20
-GIANT_PIXELS = 1 << 24
+_LIGHT_PIXELS = 1 << 20
+_GIANT_PIXELS = 1 << 24
 _LIGHT_ROWS = 16
 _LIGHT_BYTES = 1 << 20
 
@@ -77,13 +77,13 @@ class Scheduler:
     def _route(self, job: Job) -> None:
         step, version = _next_step(job), job.version
         is_answer = step.work is answer
-        is_light = job.count <= _LIGHT_ROWS and job.room.size <= _LIGHT_BYTES and job.pixels <= LIGHT_PIXELS
+        is_light = job.count <= _LIGHT_ROWS and job.room.size <= _LIGHT_BYTES and job.pixels <= _LIGHT_PIXELS
         if step.kind in version.proven and job.count <= _LIGHT_ROWS and self._instant.suits(step):
             self._instant.add(job, step)
             return
         if job.deadline < math.inf and not job.timer:
             job.timer = self._loop.call_later(job.deadline - time.monotonic(), self._end, job, late())
-        if step.work is prepare and job.most_pixels > GIANT_PIXELS:
+        if step.work is prepare and job.most_pixels > _GIANT_PIXELS:
             self._giant.add(job, step._replace(content=step.content[:1], key=job))
             return
         lanes = self._lanes.setdefault(version.served, {})

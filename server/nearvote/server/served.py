@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from nearvote.contract import (
     UnsupportedError,
     whole_number,
 )
-from nearvote.contract.labels import as_names
+from nearvote.contract.labels import as_names, as_request_id
 from nearvote.datasets import Dataset
 from nearvote.images import Pictures
 from nearvote.index import Index
@@ -30,7 +30,11 @@ from nearvote.server.calls import Write, Written
 from nearvote.server.logs import log
 from nearvote.server.options import ServerOptions
 from nearvote.server.room import Share
+from nearvote.store import Plan
 
+Planned: TypeAlias = tuple[Plan, str | None]
+
+_SLIGHT_BYTES = 64 << 10
 _QUICK_FEATURES = ("pixels", "gradients")
 _OF_THE_REQUEST = (InvalidInputError, NotFoundError, ConflictError, UnsupportedError, DeadlineError)
 _CATCHING_UP_SECONDS = 0.05  # that reads wait for another's change, on a server that acknowledges none itself
@@ -132,12 +136,22 @@ class Served:
                 await asyncio.wait([self._catching_up], timeout=seconds)
         return self.version
 
-    def write(self, write: Write) -> Written:
-        """Make a change, in a thread."""
+    def is_slow_to_plan(self, write: Write) -> bool:
+        """Whether a write has images to decode or encode, or many to check."""
+        images = write.arguments.get("images")
+        is_slight = isinstance(images, np.ndarray) and images.nbytes <= _SLIGHT_BYTES and self.features == "pixels"
+        return images is not None and not is_slight
+
+    def plan(self, write: Write) -> Planned:
+        """The part of a write that can run beside others, in a thread."""
         arguments = _addition(**write.arguments) if write.method == "add" else write.arguments
-        ids = getattr(self.index, write.method)(**arguments, request_id=write.request_id)
-        after = self.index.pinned()
-        return Written(after.version, len(after), ids)
+        return self.index.plan(write.method, **arguments), as_request_id(write.request_id)
+
+    def commit(self, plans: list[Planned]) -> list[Any]:
+        """Make planned writes with one flush, in a thread. Each gives a `Written`, or its own error."""
+        answers, after = self.index.commit(plans), self.index.pinned()
+        version, count = after.version, len(after)
+        return [answer.exception() or Written(version, count, answer.result()) for answer in answers]
 
     def public(self, error: Exception) -> Exception:
         """An error of the index as a caller may see it. Only one that speaks of the request keeps its text."""

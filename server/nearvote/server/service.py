@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -44,7 +45,8 @@ class Service:
         self.limits = replace(LIMITS, picture_pixels=round(options.max_megapixels * 1e6))
         self.tokens = Tokens(options)
         self.ledger = Ledger(options.queue_calls, options.queue_megabytes << 20)
-        self.scheduler, self._writer = Scheduler(metrics, options.replicas), Writer(self.limits)
+        self.scheduler = Scheduler(metrics, options.replicas)
+        self._writers: defaultdict[str, Writer] = defaultdict(lambda: Writer(self.limits))
         self._parser = ThreadPoolExecutor(1, "nearvote-parse")  # parsing holds the GIL, so more would be no quicker
         self.loaded = asyncio.Event()
         self.is_ready = self.is_draining = False
@@ -153,15 +155,16 @@ class Service:
         self.check_writer(room.caller)
         served = self.catalog.find(write.name)
         room.enqueue(served.share, len(self.catalog.served) > 1)
-        commit = Commit(room, served, deadline, on_end)
-        self._writer.submit(commit, write)
+        commit = Commit(room, served, write, deadline, on_end)
+        self._writers[served.name].submit(commit)
         return commit
 
     def close(self) -> None:
         """Wait for the work in progress. This one method is called off the loop."""
         self._parser.shutdown()
         self.scheduler.close()
-        self._writer.close()
+        for writer in list(self._writers.values()):
+            writer.close()
 
 
 def deadline_in(seconds: float | None) -> float:

@@ -1,34 +1,33 @@
-"""Writes. Each has a thread until it is on disk, so that those which come together share one flush."""
+"""Writes. Images are decoded and encoded side by side, and then one thread commits all that wait, with one flush."""
 
 import asyncio
 import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
-from threading import Semaphore
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from nearvote.contract import LimitError, Limits
-from nearvote.images import Pictures
 from nearvote.runtime import cpu_budget
 from nearvote.server.calls import Write, Written
 from nearvote.server.jobs import pixels_of
 from nearvote.server.room import Room
-from nearvote.server.scheduler import LIGHT_PIXELS, late
-from nearvote.server.served import Served
+from nearvote.server.scheduler import late
+from nearvote.server.served import Planned, Served
 
 OnEnd: TypeAlias = Callable[[Written | Exception], None]
 
-_THREADS = 32  # for each index, so that none holds up another
 _VALUE_BYTES = 64
 
 
 class Commit:
     """One write. `on_end` is called once, unless it is cancelled. A write that has begun is finished all the same."""
 
-    def __init__(self, room: Room, served: Served, deadline: float, on_end: OnEnd) -> None:
+    def __init__(self, room: Room, served: Served, write: Write, deadline: float, on_end: OnEnd) -> None:
         self._room, self._on_end, self.served, self.is_over = room, on_end, served, False
+        self.write = write
+        self.planned: Planned | None = None
         loop, seconds = asyncio.get_running_loop(), deadline - time.monotonic()
         self._timer = loop.call_later(seconds, self.end, late()) if deadline < math.inf else None
 
@@ -47,44 +46,82 @@ class Commit:
 
 
 class Writer:
-    """Runs the writes that have been given room."""
+    """Runs one index's writes, once they have been given room."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits, self._loop = limits, asyncio.get_running_loop()
-        self._threads: dict[str, ThreadPoolExecutor] = {}
-        self._decoding = Semaphore(cpu_budget())  # large pictures take memory, and more at once would be no quicker
+        # Each holds one large picture at a time. The extra one keeps a long add from holding up all others.
+        self._planners = ThreadPoolExecutor(cpu_budget() + 1, "nearvote-plan")
+        self._committer = ThreadPoolExecutor(1, "nearvote-commit")
+        self._waiting: list[Commit] = []
+        self._is_committing = False
 
-    def submit(self, commit: Commit, write: Write) -> None:
+    def submit(self, commit: Commit) -> None:
         """Start a write."""
-        name = commit.served.name
-        if name not in self._threads:
-            self._threads[name] = ThreadPoolExecutor(_THREADS, "nearvote-write")
         commit.served.users += 1
-        self._threads[name].submit(self._run, commit, write)
+        if commit.served.is_slow_to_plan(commit.write):
+            self._planners.submit(self._plan_aside, commit)
+        else:
+            self._queue(commit)
 
     def close(self) -> None:
         """Wait for the writes that have begun."""
-        for threads in list(self._threads.values()):
-            threads.shutdown()
+        self._planners.shutdown()
+        self._committer.shutdown()
 
-    def _run(self, commit: Commit, write: Write) -> None:
-        outcome: Written | Exception
+    def _queue(self, commit: Commit) -> None:
+        self._waiting.append(commit)
+        if not self._is_committing:
+            self._is_committing = True
+            self._loop.call_soon(self._start)
+
+    def _start(self) -> None:
+        """The writes for an index that has been replaced go apart from those for the new one."""
+        served = self._waiting[0].served
+        group = [commit for commit in self._waiting if commit.served is served]
+        self._waiting = [commit for commit in self._waiting if commit.served is not served]
+        with suppress(RuntimeError):  # the server has stopped
+            self._committer.submit(self._commit, served, group)
+
+    def _plan_aside(self, commit: Commit) -> None:
+        if error := self._plan(commit):
+            self._loop.call_soon_threadsafe(_end, commit, error)
+        else:
+            self._loop.call_soon_threadsafe(self._queue, commit)
+
+    def _plan(self, commit: Commit) -> Exception | None:
+        if commit.is_over:
+            return late()
         try:
-            check_shared(write, self._limits)
-            with self._turn(write.arguments.get("images")):
-                outcome = late() if commit.is_over else commit.served.write(write)
+            if not commit.planned:
+                check_shared(commit.write, self._limits)
+                if isinstance(images := commit.write.arguments.get("images"), list):
+                    pixels_of(images, self._limits)
+                commit.planned = commit.served.plan(commit.write)
         except Exception as error:
-            outcome = commit.served.public(error)
-        self._loop.call_soon_threadsafe(self._end, commit, outcome)
+            return error
+        return None
 
-    def _turn(self, images: Any) -> AbstractContextManager[Any]:
-        is_heavy = isinstance(images, list) and sum(pixels_of(images, self._limits)) > LIGHT_PIXELS
-        return self._decoding if is_heavy or isinstance(images, Pictures) else nullcontext()
+    def _commit(self, served: Served, group: list[Commit]) -> None:
+        outcomes: dict[Commit, Any] = {commit: self._plan(commit) for commit in group}
+        plans = {commit: commit.planned for commit in group if commit.planned and not outcomes[commit]}
+        try:
+            outcomes.update(zip(plans, served.commit(list(plans.values())) if plans else (), strict=True))
+        except Exception as error:
+            outcomes.update(dict.fromkeys(plans, error))
+        self._loop.call_soon_threadsafe(self._committed, outcomes)
 
-    @staticmethod
-    def _end(commit: Commit, outcome: Written | Exception) -> None:
-        commit.served.users -= 1
-        commit.end(outcome)
+    def _committed(self, outcomes: dict[Commit, Any]) -> None:
+        self._is_committing = bool(self._waiting)
+        if self._waiting:
+            self._start()
+        for commit, outcome in outcomes.items():
+            _end(commit, outcome)
+
+
+def _end(commit: Commit, outcome: Written | Exception) -> None:
+    commit.served.users -= 1
+    commit.end(commit.served.public(outcome) if isinstance(outcome, Exception) else outcome)
 
 
 def check_shared(write: Write, limits: Limits) -> None:

@@ -102,7 +102,7 @@ def as_write(request: pb.WriteRequest) -> Write:
 
 def written_reply(written: Written) -> bytes:
     """The reply to a write."""
-    ids = None if written.ids is None else written.ids.tolist()
+    ids = written.ids.tolist()
     return pb.WriteResponse(version=written.version, count=written.references, ids=ids).SerializeToString()
 
 

@@ -165,7 +165,7 @@ async def _write(call: Call, method: Any, arguments: dict[str, Any]) -> list[byt
     key = call.exchange.headers.get(b"idempotency-key", b"").decode("latin-1") or None
     version, count, ids = await call.service.write(call.room, Write(call.name, method, arguments, key), call.seconds)
     # Not counted in the queue: a write that is done must not be refused for the size of its reply.
-    return [_encode(Changed(version, count, [] if ids is None else ids.tolist())), b"\n"]
+    return [_encode(Changed(version, count, ids.tolist())), b"\n"]
 
 
 async def _arguments(call: Call, kind: type[Request]) -> dict[str, Any]:
