@@ -4,13 +4,16 @@ On 20,000 DINOv2 embeddings. Both search at a recall of 0.99, for which pgvector
 it on these very queries. Each of pgvector's callers has a connection of its own.
 """
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import count, cycle
 from queue import LifoQueue
 
 import numpy as np
 
-from benchmarks.harness import Table
+from benchmarks.harness import Table, seconds
 from benchmarks.postgres import Vectors, postgres
 from benchmarks.rates import distances_to, recall_of
 from benchmarks.service import CALLERS, plain_call, race, served
@@ -19,6 +22,7 @@ from nearvote.client import Client
 from nearvote.index import Index
 
 K, RECALL = 10, 0.99
+LONE_ADDS, ADDS = 1000, 19_000  # which double the index
 
 
 class Pool:
@@ -35,6 +39,19 @@ class Pool:
             return getattr(connection, method)(*arguments, **options)
         finally:
             self._free.put(connection)
+
+
+def teach(add: Callable[[int], object]) -> tuple[float, float, float]:
+    """The p50 and p99 in ms of adds from one caller, and the rate of those from many."""
+    times = [seconds(partial(add, row)) * 1e3 for row in range(LONE_ADDS)]
+
+    def caller(first_row: int) -> None:
+        for row in range(first_row, LONE_ADDS + ADDS, CALLERS):
+            add(row)
+
+    with ThreadPoolExecutor(CALLERS) as threads:
+        taken = seconds(lambda: list(threads.map(caller, range(LONE_ADDS, LONE_ADDS + CALLERS))))
+    return float(np.median(times)), float(np.quantile(times, 0.99)), ADDS / taken
 
 
 def main() -> None:
@@ -75,16 +92,19 @@ def main() -> None:
             "nearvote": lambda row: client.add(new[row], labels[row], names=[next(names)]),
             "pgvector": lambda row: pool.call("add", new[row], labels[row], next(names)),
         }
-        written = race(writes, cycle(range(len(new))))
+        # One after the other, and long enough to hold the work that each does in the background. Ours comes last,
+        # since a compaction may outlast it.
+        written = {name: teach(writes[name]) for name in reversed(writes)}
 
     table = Table("Call", "Server", "p50, ms", "p99, ms", f"A second, {CALLERS} callers")
-    for title, (p50, p99, rate) in (("Search", read), ("Durable add", written)):
-        for name in p50:
-            table.add(title, name, p50[name], p99[name], rate[name])
+    for name in searches:
+        table.add("Search", name, *(figures[name] for figures in read))
+    for name in writes:
+        table.add("Durable add", name, *written[name])
     table = Table("Ratio", "Measured", "Target")
     table.add("Search's p50 over the empty call's", read[0]["nearvote"] / read[0]["empty"], "1.5 at most")
     table.add("Search's p50 over pgvector's", read[0]["nearvote"] / read[0]["pgvector"], "below 1")
-    table.add("Adds a second over pgvector's", written[2]["nearvote"] / written[2]["pgvector"], "2")
+    table.add("Adds a second over pgvector's", written["nearvote"][2] / written["pgvector"][2], "2")
 
 
 if __name__ == "__main__":

@@ -26,6 +26,8 @@ def _entry(number: int, tag: bytes, content: bytes) -> bytes:
 
 
 def _varint(value: int) -> bytes:
+    if value < 1 << 14:
+        return bytes((value,) if value < 128 else (value & 127 | 128, value >> 7))
     digits = []
     while value > 127:
         digits.append(value & 127 | 128)

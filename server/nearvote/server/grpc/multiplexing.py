@@ -11,6 +11,7 @@ from nearvote.contract import InvalidInputError, LimitError, NearvoteError, wire
 from nearvote.server.calls import Write, Written
 from nearvote.server.grpc.messages import Asked, as_asked, as_write, decode, written_reply
 from nearvote.server.grpc.pipelines import POLL_SECONDS, signalled
+from nearvote.server.grpc.polling import Polling
 from nearvote.server.jobs import Job
 from nearvote.server.room import Caller, Room
 from nearvote.server.service import Service, deadline_in
@@ -35,7 +36,7 @@ class Multiplex:
         self._running: dict[Room, Callable[[], None]] = {}  # each with what cancels it
         self._replies: list[bytes] = []
         self._answered: list[Room] = []  # of those replies
-        self._is_reading = True
+        self._is_reading, self._polling = True, Polling(service.ledger)
         self._readable, self._writable = asyncio.Event(), asyncio.Event()
         self._counters = {name: service.metrics.calls.labels(name.title()) for name in ("classify", "search", "write")}
 
@@ -49,6 +50,7 @@ class Multiplex:
                     continue
                 message, sending = b"".join(self._replies), self._answered
                 self._replies, self._answered = [], []
+                self._polling.replying()
                 await context.write(message)
                 for room in sending:
                     room.release()
@@ -83,6 +85,7 @@ class Multiplex:
         service, share = self._service, self._caller.share
         with Room(service.ledger, self._caller, len(message)) as unstarted:
             calls = await decode(service, unstarted, pb.Calls, message, _as_calls)
+            self._polling.called(len(calls))
             size = unstarted.size // max(1, len(calls))
             for call in calls:
                 while share.calls and not service.ledger.has_place(share):  # its own calls will make room
