@@ -32,7 +32,7 @@ from nearvote.index import Index
 from nearvote.v1 import classifier_pb2 as pb
 from tests.server.support import connection, request, stalling
 
-IDLE_SECONDS, CROWDED_SECONDS = 3, 10
+IDLE_SECONDS, CROWDED_SECONDS = 10, 40
 CLASSIFY, WATCH = f"/{wire.SERVICE}/Classify", "/grpc.health.v1.Health/Watch"
 
 
@@ -43,9 +43,9 @@ def palette_picture(side: int) -> bytes:
 
 def crowd(address: str, metrics_address: str) -> None:
     """Misbehave until the parent ends this process, and say each second what has come of it."""
-    os.nice(19)
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     images, outcomes, held = np.asarray(fashion("test").images), Counter(), ExitStack()
-    photos = [path.read_bytes() for path in sorted((data_dir() / "grocery").rglob("*.jpg"))[:8]]
+    photo = min((data_dir() / "grocery").rglob("*.jpg")).read_bytes()
 
     def keep(name: str, act: Callable[[grpc.Channel], object], callers: int = 1, pause: float = 0) -> None:
         def loop(channel: grpc.Channel) -> None:
@@ -71,31 +71,19 @@ def crowd(address: str, metrics_address: str) -> None:
         with stalling(address, 40 << 20) as relay, connection(relay) as channel:
             calling(request([bytes(63 << 20)], "fashion"), 90)(channel)
 
-    kinds = {
-        "paused": lambda: [
-            held.callback(pipeline(connection(address), request(images[:100], "fashion", k=100), 10**6).cancel)
-            for _ in range(8)
-        ],
-        "pipelines": lambda: keep(
-            "pipeline", lambda one: list(pipeline(one, request(images[:1000], "fashion"), 20)), 4
-        ),
-        "stalls": lambda: keep("stalled upload", stall, 3, 1),
-        "past": lambda: keep("250 megapixels", calling(request([palette_picture(15_800)], "fashion"), 1), 8, 1),
-        "within": lambda: keep("64 megapixels", calling(request([palette_picture(8000)] * 8, "fashion"), 1), 8, 1),
-        "empties": lambda: keep("empty images", calling(b"\x1a\x00" * (32 << 20)), 1, 1),
-        "names": lambda: keep("long names", calling(request(images[:16], "named", k=4096)), 1, 1),
-        "watches": lambda: keep(
-            "watch", calling(health_pb2.HealthCheckRequest(service="x" * (32 << 20)), 30, WATCH), 8, 5
-        ),
-        "metrics": lambda: [
-            held.enter_context(socket.create_connection(tuple(metrics_address.split(":")))) for _ in range(200)
-        ],
-        "encoder": lambda: keep("photo", calling(request(photos[:1], "photos")), 4),
-        "classes": lambda: keep("100,000 classes", calling(request(noise(500), "classes")), 1, 0.1),
-    }
-    for name, start in kinds.items():
-        if name in os.environ.get("CROWD", name):
-            start()
+    for _ in range(8):  # consumers that have paused
+        held.callback(pipeline(connection(address), request(images[:100], "fashion", k=100), 10**6).cancel)
+    for _ in range(200):
+        held.enter_context(socket.create_connection(tuple(metrics_address.split(":"))))
+    keep("pipeline", lambda channel: list(pipeline(channel, request(images[:1000], "fashion"), 20)), 4)
+    keep("stalled upload", stall, 3, 1)
+    keep("250 megapixels", calling(request([palette_picture(15_800)], "fashion"), 1), 8, 1)
+    keep("64 megapixels", calling(request([palette_picture(8000)] * 8, "fashion"), 1), 8, 1)
+    keep("empty images", calling(b"\x1a\x00" * (32 << 20)), 1, 1)
+    keep("long names", calling(request(images[:16], "named", k=4096)), 1, 1)
+    keep("watch", calling(health_pb2.HealthCheckRequest(service="x" * (32 << 20)), 30, WATCH), 8, 5)
+    keep("photo", calling(request([photo], "photos")), 4)
+    keep("100,000 classes", calling(request(noise(500), "classes")), 1, 0.1)
     while True:
         print(sorted(outcomes.items()), flush=True)
         time.sleep(1)
@@ -136,9 +124,7 @@ def main() -> None:
         crowd(*sys.argv[2:])
     images = np.asarray(fashion("test").images)
     with tempfile.TemporaryDirectory() as folder:
-        folder = os.environ.get("CROWD_FOLDER", folder)
-        if not os.listdir(folder):
-            build(Path(folder))
+        build(Path(folder))
         with serving(folder) as server:
             table = Table("Server", "Calls", "Refused", "p50, ms", "p99, ms", "Slowest, ms", "Peak MB")
 

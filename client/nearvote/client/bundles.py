@@ -1,6 +1,6 @@
 """The calls that share a message on a line. Single queries of one kind become one request, and share its result."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -32,8 +32,10 @@ class Bundler:
         self._numbers = count()
         self._sent: dict[int, tuple[list[Ticket], Classes | None]] = {}
 
-    def pack(self, tickets: Iterable[Ticket]) -> bytes:
+    def pack(self, tickets: list[Ticket]) -> bytes:
         """The `Calls` message for these."""
+        if len(tickets) == 1:
+            return self._call(tickets)
         groups: dict[Hashable, list[Ticket]] = {}
         for ticket in tickets:
             key = ticket.exchange and ticket.exchange.merging_key(ticket.content)

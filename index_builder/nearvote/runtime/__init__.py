@@ -6,13 +6,14 @@
 from nearvote.runtime.deadlines import seconds_left, until
 from nearvote.runtime.folders import cache_folder
 from nearvote.runtime.progress import Advance, reporting, step
-from nearvote.runtime.threads import cpu_budget, free_at_fork, native_threads, run_parts, thread_count
+from nearvote.runtime.threads import cpu_budget, free_at_fork, give_way, native_threads, run_parts, thread_count
 
 __all__ = [
     "Advance",
     "cache_folder",
     "cpu_budget",
     "free_at_fork",
+    "give_way",
     "native_threads",
     "reporting",
     "run_parts",

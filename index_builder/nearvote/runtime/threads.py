@@ -1,16 +1,20 @@
 """One bounded pool for all parallel work, sized to the CPUs that this process may really use."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from threading import Lock, RLock
+from threading import Lock, RLock, local
 
 from nearvote.contract import whole_number
 
+_NICENESS = 5  # a third of an ordinary thread's share of a busy core
+
 _limiting = RLock()
+_thread = local()
 
 
 @cache
@@ -53,8 +57,16 @@ def native_threads(threads: int) -> Iterator[None]:
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cpu_budget(), thread_name_prefix="nearvote")
+def _pool(gives_way: bool) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cpu_budget(), "nearvote", give_way if gives_way else None)
+
+
+def give_way() -> None:
+    """From now on this thread, and those that help it in `run_parts`, yield the cores to the process's others."""
+    _thread.gives_way = True
+    if sys.platform == "linux":  # elsewhere a priority is the whole process's
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, 0, os.getpriority(os.PRIO_PROCESS, os.getpid()) + _NICENESS)
 
 
 if hasattr(os, "register_at_fork"):
@@ -81,7 +93,7 @@ def run_parts(work: Callable[[slice], object], count: int, part_size: int, threa
         if (more := min(threads, len(waiting)) - 1) > 0:
             with suppress(RuntimeError):  # the pool takes no work once the interpreter has begun to exit
                 for _ in range(more):
-                    helpers.append(_pool().submit(drain))
+                    helpers.append(_pool(hasattr(_thread, "gives_way")).submit(drain))
         drain()
     finally:
         started = [helper for helper in helpers if not helper.cancel()]

@@ -14,6 +14,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from nearvote.contract import Array, NearvoteError
+from nearvote.runtime import give_way
 from nearvote.store import compaction
 from nearvote.store.applying import applied, replayed
 from nearvote.store.changes import Change, new_version
@@ -172,6 +173,7 @@ class Store:
         self._compactor = compactor  # only now can `close` wait for it
 
     def _in_background(self) -> None:
+        give_way()
         try:
             while self._is_due() and self._merges.is_due():
                 seen = None  # amid a burst of changes, one merge of a longer tail does for many

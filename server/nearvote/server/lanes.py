@@ -94,12 +94,13 @@ class Lane:
         room = self._rows(lead)
         pieces = [Piece(leader, lead.first, lead.content[:room])]
         room -= pieces[0].rows
+        self.discard(leader)
         for jobs in self._waiting.values():
             for job, step in jobs.items() if room else ():
-                if job is not leader and step.key == lead.key and len(step.content) <= room:
+                if step.key == lead.key and len(step.content) <= room:
                     pieces.append(Piece(job, step.first, step.content))
                     room -= len(step.content)
-        for piece in pieces:
+        for piece in pieces[1:]:
             self.discard(piece.job)
         self._send_back(leader)
         return lead, pieces

@@ -14,6 +14,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from nearvote.contract import DeadlineError, LimitError, NearvoteError
+from nearvote.runtime import give_way
 from nearvote.server.jobs import Job, Piece, Work, answer, prepare, weigh
 from nearvote.server.lanes import Lane, LoopLane, Pace, Step
 from nearvote.server.metrics import Metrics
@@ -40,10 +41,11 @@ class Scheduler:
 
     def __init__(self, metrics: Metrics, replicas: int) -> None:
         self._metrics, self._replicas, self._loop = metrics, replicas, asyncio.get_running_loop()
-        self._threads = ThreadPoolExecutor(_MOST_THREADS, "nearvote-lane")
+        self._urgent = ThreadPoolExecutor(_MOST_THREADS, "nearvote-lane")
+        self._patient = ThreadPoolExecutor(_MOST_THREADS, "nearvote-lane", give_way)
         self._pace = Pace()
-        self._lane = partial(Lane, self._pace, self._finish, self._threads)
-        self._instant, self._giant = LoopLane(self._pace, self._finish, None), self._lane()
+        self._lane = partial(Lane, self._pace, self._finish)
+        self._instant, self._giant = LoopLane(self._pace, self._finish, None), self._lane(self._patient)
         self._lanes: WeakKeyDictionary[Served, dict[tuple[bool, bool], Lane]] = WeakKeyDictionary()
         self.hurry = self._instant.take_turn
 
@@ -65,7 +67,8 @@ class Scheduler:
 
     def close(self) -> None:
         """Wait for the batches in progress."""
-        self._threads.shutdown()
+        self._urgent.shutdown()
+        self._patient.shutdown()
 
     def _end(self, job: Job, error: Exception | None = None) -> None:
         self.cancel(job)
@@ -88,7 +91,8 @@ class Scheduler:
             return
         lanes = self._lanes.setdefault(version.served, {})
         if (is_answer, is_light) not in lanes:
-            lanes[is_answer, is_light] = self._lane(self._replicas if is_answer else 1)
+            threads = self._urgent if is_answer and is_light else self._patient
+            lanes[is_answer, is_light] = self._lane(threads, self._replicas if is_answer else 1)
         lanes[is_answer, is_light].add(job, step)
 
     def _finish(self, work: Work, pieces: list[Piece], outcomes: list[Any], started: float, seconds: float) -> None:
