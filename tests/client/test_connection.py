@@ -9,10 +9,10 @@ from contextlib import suppress
 
 import pytest
 
-from nearvote.client import AsyncClient, Client, Tls, retries
+from nearvote.client import AsyncClient, Client, Tls, channels, retries
 from nearvote.contract import DeadlineError, InvalidInputError, NearvoteError, NotFoundError, UnavailableError
 from nearvote.server import running
-from tests.server.support import LABELS, REFERENCES, Gate, metric, small_index, wait_for
+from tests.server.support import LABELS, REFERENCES, Gate, metric, small_index, stalling, wait_for
 
 
 def test_importing_it_loads_no_engine():
@@ -160,6 +160,17 @@ def test_five_attempts_unless_most_calls_fail(connect, monkeypatch, failures_bef
             with pytest.raises(UnavailableError, match="at present"):
                 client.classify(REFERENCES[0])
     assert len(gate.batches) == attempts
+
+
+def test_a_machine_that_vanishes_ends_a_stream_that_has_no_deadline(connect, monkeypatch):
+    for name in ("keepalive_time_ms", "keepalive_timeout_ms", "http2.ping_timeout_ms"):
+        assert channels._OPTIONS[f"grpc.{name}"] <= 30_000
+        monkeypatch.setitem(channels._OPTIONS, f"grpc.{name}", 1500)
+    with running({"a": small_index()}) as server, stalling(server.address, 10_000) as address:
+        stream = connect(address).classify_stream(REFERENCES)
+        next(stream)
+        with pytest.raises(UnavailableError):
+            list(stream)
 
 
 def test_threads_share_a_client(server):

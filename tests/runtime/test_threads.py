@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from nearvote.contract import InvalidInputError
-from nearvote.runtime import cpu_budget, free_at_fork, native_threads, run_parts, thread_count
+from nearvote.runtime import cpu_budget, free_at_fork, give_way, native_threads, run_parts, thread_count
 
 PATIENCE = 30  # seconds; only a failing test waits them out
 
@@ -144,3 +144,16 @@ def test_a_forked_child_finds_a_lock_free():
     child.start()
     child.join(PATIENCE)
     assert child.exitcode == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere threads have no priority of their own")
+def test_a_thread_that_gives_way_takes_its_helpers_along_and_no_other():
+    def priorities():
+        both, found = threading.Barrier(2), set()
+        run_parts(lambda _: (both.wait(30), found.add(os.getpriority(os.PRIO_PROCESS, 0))), 2, 1, 2)
+        return found
+
+    own = os.getpriority(os.PRIO_PROCESS, 0)
+    with ThreadPoolExecutor(1, initializer=give_way) as patient:
+        assert patient.submit(priorities).result() == {min(own + 5, 19)}
+    assert priorities() == {own}

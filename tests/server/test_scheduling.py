@@ -8,6 +8,7 @@ import pytest
 from nearvote.contract import wire
 from nearvote.runtime import seconds_left
 from nearvote.server import running
+from nearvote.v1 import classifier_pb2 as pb
 from nearvote.v1.classifier_pb2_grpc import ClassifierStub
 from tests.server.support import (
     REFERENCES,
@@ -102,6 +103,10 @@ def test_the_engine_knows_the_deadline(start):
     held.stub.Classify(request(noise(17), k=2))
     assert 900 < left[0] < 1100
     assert left[-1] is None
+    list(held.stub.ClassifyStream(iter([request(noise(17), k=3)]), timeout=1000))
+    assert 900 < left[-1] < 1100
+    list(held.stub.Multiplex(iter([pb.Calls(calls=[{"classify": request(noise(17), k=4)}])]), timeout=500))
+    assert 400 < left[-1] < 600
 
 
 def test_a_stream_is_read_only_so_far_ahead_and_dropped_when_cancelled(start):

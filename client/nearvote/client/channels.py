@@ -19,8 +19,8 @@ _OPTIONS = {
     "grpc.max_reconnect_backoff_ms": 500,
     # While a call is in progress, notice a server whose machine has vanished.
     "grpc.keepalive_time_ms": wire.PING_SECONDS * 1000,
-    "grpc.keepalive_timeout_ms": 20_000,
-    "grpc.http2.ping_timeout_ms": 20_000,
+    "grpc.keepalive_timeout_ms": 10_000,
+    "grpc.http2.ping_timeout_ms": 10_000,
     "grpc.http2.max_pings_without_data": 0,
     "grpc.dns_min_time_between_resolutions_ms": 1000,
     "grpc.use_local_subchannel_pool": 1,

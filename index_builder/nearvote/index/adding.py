@@ -60,7 +60,7 @@ class Addition:
 
     def change(self, snapshot: Snapshot, threads: int) -> Change | Array:
         """The change that adds those which are new, or just their ids if none is."""
-        check_same_type(self.labels, snapshot.everything.classes)
+        check_same_type(self.labels, snapshot.labels.classes.labels)
         labels, fields = self.labels.tolist(), dict(self.fields)
         ids, rows = list(range(snapshot.next_id, snapshot.next_id + len(labels))), list(range(len(labels)))
         if NAMES in fields:

@@ -5,6 +5,7 @@ import mmap
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from xxhash import xxh3_64_intdigest
 from nearvote.contract import Array
 
 _LEAST_ROOM = 64  # rows
+_MOST_SCANNED = 1 << 14
 _MOST_IN_MEMORY = 1 << 24  # bytes of blobs that are being collected
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -77,7 +79,7 @@ class Blobs:
 
     def extended(self, blobs: Sequence[bytes]) -> "Blobs":
         """These and then more."""
-        ends = np.cumsum([len(self.data), *map(len, blobs)])[1:]
+        ends = np.array([*accumulate(map(len, blobs), initial=len(self.data))][1:], np.int64)
         return Blobs(self.data.extended(np.frombuffer(b"".join(blobs), np.uint8)), self.ends.extended(ends))
 
     @staticmethod
@@ -147,9 +149,13 @@ class Field:
 
     def find(self, hashes: Array) -> Iterator[tuple[int, Array]]:
         """The place of each of `hashes` that some rows have, and those rows."""
+        if len(hashes) == 1 and not self._sorted and len(self) <= _MOST_SCANNED:  # a tail, which each add makes anew
+            if len(rows := (self.hashes.values == hashes[0]).nonzero()[0]):
+                yield 0, rows
+            return
         order, ordered = self.sort()
         starts, stops = ordered.searchsorted(hashes), ordered.searchsorted(hashes, "right")
-        for place in np.flatnonzero(starts != stops).tolist():
+        for place in (starts != stops).nonzero()[0].tolist():
             yield place, order[starts[place] : stops[place]]
 
     def sort(self) -> tuple[Array, Array]:

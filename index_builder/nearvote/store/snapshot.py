@@ -207,7 +207,7 @@ class Snapshot:
 
     def receipt(self, request_id: str) -> Array | None:
         """The ids that a recent change with this request id answered."""
-        for row in np.flatnonzero(self.receipts.hashes.values == hashes_of([request_id])).tolist():
+        for row in (self.receipts.hashes.values == hashes_of([request_id])[0]).nonzero()[0].tolist():
             return np.array([one for run in self.receipts.values(row, row + 1)[0] for one in range(*run)], np.int64)
         return None
 

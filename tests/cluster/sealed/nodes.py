@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 from contextlib import closing, contextmanager
 
 import numpy as np
@@ -10,8 +11,9 @@ import pytest
 
 from nearvote.cluster import build_on_ray, open_on_ray
 from nearvote.cluster.connection import keep_private
-from nearvote.contract import DamagedIndexError, InvalidInputError, StorageError, UnavailableError
+from nearvote.contract import DamagedIndexError, DeadlineError, InvalidInputError, StorageError, UnavailableError
 from nearvote.index import Index
+from nearvote.runtime import until
 from tests import oracle
 from tests.cluster.sealed.waiting import wait_until
 
@@ -164,6 +166,20 @@ def test_shards_take_changes_and_filters_and_keep_their_actors(cluster, tmp_path
         assert len(actors(index)) == 2
         assert actors(index) != before
     check(Index.open(tmp_path))
+
+
+def test_a_calls_deadline_holds_when_an_actor_falls_silent_and_its_replica_takes_over(cluster, folder):
+    with closing(open_on_ray(folder, cluster.address, replicas=2)) as index:
+        pid = actors(index)[0][0][0]
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            with pytest.raises(DeadlineError, match="Shard 0"), until(time.monotonic() + 1):
+                index.search(QUERIES)
+            with until(time.monotonic() + 30):
+                np.testing.assert_array_equal(index.search(QUERIES).ids, WHOLE.search(QUERIES).ids)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        wait_until(lambda: all_up(index))
 
 
 def test_with_one_replica_service_returns_by_itself(cluster, index):

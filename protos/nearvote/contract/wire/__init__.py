@@ -27,7 +27,7 @@ from nearvote.v1 import classifier_pb2
 
 SERVICE: str = classifier_pb2.DESCRIPTOR.services_by_name["Classifier"].full_name
 
-PING_SECONDS = 10
+PING_SECONDS = 30
 """How often a client with calls in progress may check that the server's machine is still there."""
 
 __all__ = [

@@ -1,6 +1,7 @@
 """`Multiplex`: many small calls on one stream, each with its own room, deadline and outcome."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import grpc
 from nearvote.contract import InvalidInputError, LimitError, NearvoteError, wire
 from nearvote.server.calls import Write, Written
 from nearvote.server.grpc.messages import Asked, as_asked, as_write, decode, written_reply
-from nearvote.server.grpc.pipelines import POLL_SECONDS, signalled
+from nearvote.server.grpc.pipelines import POLL_SECONDS, signalled, stream_deadline
 from nearvote.server.grpc.polling import Polling
 from nearvote.server.jobs import Job
 from nearvote.server.room import Caller, Room
@@ -37,11 +38,13 @@ class Multiplex:
         self._replies: list[bytes] = []
         self._answered: list[Room] = []  # of those replies
         self._is_reading, self._polling = True, Polling(service.ledger)
+        self._deadline = math.inf
         self._readable, self._writable = asyncio.Event(), asyncio.Event()
         self._counters = {name: service.metrics.calls.labels(name.title()) for name in ("classify", "search", "write")}
 
     async def run(self, context: Any) -> None:
         """Answer until the calls end."""
+        self._deadline = stream_deadline(context)
         reader, sending = asyncio.create_task(self._read()), list[Room]()
         try:
             while self._is_reading or self._running or self._replies:
@@ -104,6 +107,7 @@ class Multiplex:
 
     async def _start(self, call: _Call, room: Room) -> None:
         service, (number, deadline, method, request) = self._service, call
+        deadline = min(deadline, self._deadline)
         if method:
             self._counters[method].inc()
         if isinstance(request, Asked):

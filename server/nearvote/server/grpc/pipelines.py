@@ -14,7 +14,7 @@ from nearvote.server.grpc.messages import Asked, as_asked, decode
 from nearvote.server.jobs import Job
 from nearvote.server.room import Caller, Room
 from nearvote.server.served import Version
-from nearvote.server.service import Service
+from nearvote.server.service import Service, deadline_in
 
 # How far a stream is read ahead of its replies. Beyond that, gRPC's flow control holds the caller back.
 _AHEAD_REQUESTS = 64
@@ -37,11 +37,13 @@ class Pipeline:
         self._jobs: deque[tuple[Job, Asked]] = deque()  # started, and not yet written
         self._pinned: Version | None = None
         self._is_reading, self._has_answered = True, False
+        self._deadline = math.inf
         self._reply_bytes = 0  # of the latest
         self._readable, self._writable = asyncio.Event(), asyncio.Event()
 
     async def run(self, context: Any) -> None:
         """Answer until the requests end. A failure is raised after the replies before it."""
+        self._deadline = stream_deadline(context)
         reader = asyncio.create_task(self._read())
         try:
             while self._jobs or self._is_reading:
@@ -94,7 +96,7 @@ class Pipeline:
         try:
             asked = await decode(service, room, self._kind, message, as_asked)
             version = self._pinned or await service.version(asked.read.name)
-            job = service.start_read(room, version, asked.read, math.inf, lambda _: self._writable.set())
+            job = service.start_read(room, version, asked.read, self._deadline, lambda _: self._writable.set())
         except BaseException:
             room.release()
             raise
@@ -123,6 +125,11 @@ class Pipeline:
                 one.served.users += change
                 self._service.open_batches += change
         self._pinned = version
+
+
+def stream_deadline(context: Any) -> float:
+    """When the engine may stop waiting for a shard. That is just after gRPC has ended the stream itself."""
+    return deadline_in(context.time_remaining()) + 1
 
 
 async def signalled(event: asyncio.Event) -> None:
