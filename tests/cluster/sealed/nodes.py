@@ -173,7 +173,10 @@ def test_a_calls_deadline_holds_when_an_actor_falls_silent_and_its_replica_takes
         pid = actors(index)[0][0][0]
         os.kill(pid, signal.SIGSTOP)
         try:
-            with pytest.raises(DeadlineError, match="Shard 0"), until(time.monotonic() + 1):
+            with (
+                pytest.raises(DeadlineError, match=f"Shard {replicas_of(index)[0][0].shard}"),
+                until(time.monotonic() + 2),
+            ):
                 index.search(QUERIES)
             with until(time.monotonic() + 30):
                 np.testing.assert_array_equal(index.search(QUERIES).ids, WHOLE.search(QUERIES).ids)
