@@ -142,7 +142,8 @@ def test_a_wrong_option_is_named(index, clothes, options):
 def test_leaving_one_out_needs_more_than_k_references(tmp_path):
     np.savez(tmp_path / "few.npz", images=np.eye(5), labels=range(5))
     with pytest.raises(InvalidInputError, match="4 references to offer, and k is 5"):
-        evaluate({"a": Index.build(np.eye(5), range(5))}, tmp_path / "few.npz")
+        evaluate({"a": Index.build(np.eye(5), range(5))}, tmp_path / "few.npz", k=5)
+    assert evaluate({"a": Index.build(np.eye(5), range(5))}, tmp_path / "few.npz").settings[0].k == 4
 
 
 def test_an_index_that_changes_meanwhile_is_a_conflict(clothes):

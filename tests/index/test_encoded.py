@@ -42,7 +42,7 @@ def test_another_effort_keeps_the_chosen_model(model, tmp_path):
 def test_an_index_that_starts_small_votes_and_learns_as_it_grows(model, tmp_path, start):
     index = Index.build([], [], features=model, keep_pictures=True)
     index.add(PHOTOS[0], "a")
-    (Index.build(PHOTOS[:1], ["a"], features=model, learn=True) if start == "built" else index).save(tmp_path)
+    (Index.build(PHOTOS[:1], ["a"], features=model) if start == "built" else index).save(tmp_path)
     if start == "rebuilt":
         rebuild(tmp_path)
     grown = Index.open(tmp_path)

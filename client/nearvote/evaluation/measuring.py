@@ -135,6 +135,8 @@ class _Subject:
         self.queries = source.queries(self.info)
         self.leaves_out = source.split == "train" or are_references(target.classifier, self.queries.images, self.info)
         if self.leaves_out:
+            if overrides.get("k") is None:
+                self.settings = replace(self.settings, k=max(1, min(self.settings.k, self.info.count - 1)))
             if self.settings.k >= self.info.count:
                 raise InvalidInputError(
                     f"With each image left out of its own vote, {target.name} has {self.info.count - 1:,} references"

@@ -189,13 +189,16 @@ def finish(plan: Plan, prepared: Prepared, segments: Sequence[Segment], threads:
         members.append(Member(whole))
     positions = np.full(catalog.next_id, -1, np.int32)
     positions[catalog.ids] = catalog.positions
+    # One picture of each class validates nothing, so an encoder learns as the index grows, as after an empty start.
+    waits = len(catalog.classes) == len(catalog.ids) and space.width <= MAX_FEATURES
+    learns = bool(metric or (waits and plan.learning and pipeline.extractor.preferred_size))
     snapshot = Snapshot(
         pipeline,
         Geometry(space, options.normalize, metric, options.kind, options.nlist),
         Labels.of(catalog.classes.tolist(), positions),
         tuple(members),
         tuple(catalog.fields),
-        {**_state(options, metric is not None), "reject": 0.0, "built": catalog.next_id},
+        {**_state(options, learns), "reject": 0.0, "built": catalog.next_id},
     )
     if options.kind == "auto" != snapshot.kind:
         _log.info("Chose the %s kind, the faster exact one on this data.", snapshot.kind)

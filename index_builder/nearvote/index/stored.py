@@ -46,7 +46,7 @@ def check_destination(path: Location, force: bool = False) -> None:
     if not force:
         raise ConflictError(f"{path} already holds an index{loss}. Pass force (--force) to replace it.")
     if added:
-        _log.warning("Replacing the index%s in %s. Those that the new data lacks are gone.", loss, path)
+        _log.warning("Replacing %s, an index%s. Those that the new data lacks are gone.", path, loss)
 
 
 def rebuild(path: Location, *, threads: int | None = None, **options: Unpack[BuildOptions]) -> IndexInfo:
