@@ -120,3 +120,9 @@ def test_faults_are_named(tmp_path, columns, message):
 def test_a_file_that_is_not_parquet_is_named(tmp_path):
     with pytest.raises(DatasetError, match=r"Can't read .*t\.parquet"):
         load(write(tmp_path / "t.parquet", "version 1\noid sha256:4d7a\nsize 12345\n"))
+
+
+def test_true_and_false_are_the_attributes_that_a_filter_makes_of_them(tmp_path):
+    columns = {"embedding": VECTORS.tolist(), "label": LABELS, "sold": [True, False, None] * 2}
+    write_parquet(tmp_path / "a.parquet", columns)
+    assert load(tmp_path / "a.parquet", attribute_columns="sold").attributes["sold"].tolist() == [1, 0, None] * 2

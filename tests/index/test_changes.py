@@ -274,3 +274,11 @@ def test_reject_tells_clothes_from_digits(data_dir):
     digits, clothes = (load(data_dir / name, "test", limit=2000).images for name in ("MNIST", "FashionMNIST"))
     assert 0.03 <= 1 - index.classify(digits).known.mean() <= 0.08
     assert 1 - index.classify(clothes).known.mean() >= 0.9
+
+
+def test_reject_marks_its_share_under_a_filter_too():
+    points, new = np.split(np.random.default_rng(0).normal(size=(12_000, 6)), [10_000])
+    index = Index.build(points, np.arange(10_000) % 2, attributes={"store": np.arange(10_000) // 400}, reject=0.1)
+    assert (~index.classify(new, where={"store": 3}).known).mean() == pytest.approx(0.1, abs=0.05)
+    given = index.classify(new, where={"store": 3}, max_distance=1.0)
+    np.testing.assert_array_equal(given.known, given.neighbors.distances[:, 0] <= 1.0)

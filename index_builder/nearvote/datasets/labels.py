@@ -91,8 +91,8 @@ def of_folder(folders: Sequence[str], label_from: str | None) -> str:
 
 def attribute(cells: Sequence[object]) -> Array:
     """A table's column as integers if it holds nothing else, and otherwise as text. A blank cell is None."""
-    # Data frames make floats of a column of integers that has gaps.
-    texts = [str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell) for cell in cells]
+    # Data frames make floats of a column of integers that has gaps. True is 1, as it is in a filter.
+    texts = [str(int(cell) if isinstance(cell, float | bool) and float(cell).is_integer() else cell) for cell in cells]
     values = from_text(text_array([text for text in texts if text]))
     if len(values) == len(texts):
         return values

@@ -1,5 +1,6 @@
 """The answers that one snapshot gives."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ import numpy as np
 from nearvote.contract import Array, Filter, IndexInfo, InvalidInputError, Neighbors, Votes, check_memory
 from nearvote.index.confidence import calibration_of
 from nearvote.index.options import Settings, check_k
-from nearvote.index.state import defaults_of, keeps_pictures
+from nearvote.index.state import defaults_of, keeps_pictures, state_of
 from nearvote.search import Found
 from nearvote.store import NAMES, Selection, Snapshot, stored_size
 from nearvote.voting import votes_of
@@ -18,6 +19,11 @@ from nearvote.voting import votes_of
 _MOST_REMEMBERED = 256
 _SURELY_FITS = 1 << 20  # neighbours in one answer
 _BYTES_A_NEIGHBOR = 48  # its id, distance, class, label and name, and a copy of the id
+# A filter's first vote waits for its reach, so the sample is small.
+_BEYOND = 10  # sampled references past it
+_MOST_SAMPLED = 1000
+_CHANGE = 0.05  # of the index or of the selection, after which it is measured again
+_MOST_REACHES = 1 << 14
 
 
 class Request(NamedTuple):
@@ -100,8 +106,33 @@ class Request(NamedTuple):
     def vote(self, neighbors: Neighbors, positions: Array, threads: int) -> Votes:
         """Label each query by its neighbours, whose classes are at `positions`."""
         snapshot, settings, among = self
+        if settings.filter is not None and (distance := settings.max_distance) is not None:
+            state = state_of(snapshot)
+            if state["reject"] and distance == state["threshold"]:
+                settings = replace(settings, max_distance=max(distance, self._reach(state["reject"], threads)))
         calibration = partial(calibration_of, snapshot, settings.filter, threads)
         return votes_of(neighbors, positions, among.classes, among.sizes, settings, calibration)
+
+    def _reach(self, share: float, threads: int) -> float:
+        """The distance that `share` of the selected references lie beyond from their nearest; 0 if too few can tell.
+
+        A filter leaves fewer references, which lie farther from an ordinary image than `reject` has allowed for.
+        """
+        snapshot, settings, among = self
+        remembered = snapshot.memo.setdefault("reach", {})
+        key = settings.filter, share, int(math.log(among.count) / _CHANGE), int(snapshot.drift.references / _CHANGE)
+        if (reach := remembered.get(key)) is None:
+            ids, reach = among.ids(), 0.0
+            ids = ids[among.sizes[self.positions(ids)] > 1]  # a lone one's nearest is of another class
+            if len(ids) * share >= 1:
+                count = min(len(ids), int(min(_BEYOND / share, _MOST_SAMPLED)))
+                sample = np.sort(np.random.default_rng(0).choice(ids, count, replace=False))
+                nearest = self._replace(settings=Settings(k=1)).find_others(sample, threads).distances
+                reach = float(np.quantile(nearest, 1 - share, method="weibull"))
+            if len(remembered) >= _MOST_REACHES:
+                remembered.clear()
+            remembered[key] = reach
+        return float(reach)
 
 
 _new = tuple.__new__  # in a third of the time of a named tuple's own constructor
