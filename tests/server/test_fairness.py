@@ -40,16 +40,17 @@ def test_the_ledger_keeps_its_bound_and_always_has_room_for_a_modest_newcomer(ev
         Room(ledger, Caller(ledger.share_of("newcomer"), False), 100_000).release()
 
 
-@pytest.mark.parametrize(("bound", "share"), [({"queue_calls": 8}, 4), ({"queue_megabytes": 4}, 2)])
+@pytest.mark.parametrize(("bound", "share"), [({"queue_calls": 8}, 4), ({}, 256), ({"queue_megabytes": 4}, 2)])
 def test_a_caller_gets_its_share_of_the_queue_and_the_rest_is_for_others(start, bound, share):
-    held, large = start(**bound), request(noise(4000))  # 0.9 MB, with its reply
+    rows = 4000 if share == 2 else 17  # 4,000 take 0.9 MB, with their reply
+    held, large = start(**bound), request(noise(rows))
     calls = held.send(*[large] * share, queued_then=share)
     assert refusal(held.stub.Classify, large)[:2] == OVERLOADED
     assert refusal(held.stub.ClassifyStream, iter([large]))[:2] == OVERLOADED
     calls += held.send(large, queued_then=share + 1, by=held.caller())
     assert health(held.server.address) == "SERVING"
     held.gate.open()
-    assert all(len(call.result().known) == 4000 for call in calls)
+    assert all(len(call.result().known) == rows for call in calls)
     assert refusal(held.stub.Classify, large)[0] == "OK"
     wait_for(lambda: metric(held.server, "nearvote_queued_bytes") == 0)
 

@@ -48,8 +48,8 @@ async def listen(service: Service, health: Health, options: ServerOptions) -> As
     own = {
         "grpc.so_reuseport": int(options.workers > 1),  # or a second server would silently take a share of the calls
         "grpc.max_receive_message_length": LIMITS.message_bytes,
-        # A client holds further calls back, where past its share of the queue they would be refused.
-        "grpc.max_concurrent_streams": min(max(_LEAST_STREAMS, options.queue_calls // 2), 1 << 20),
+        # More than a caller's share of the queue, so that an overload is refused, and does not pile up in the client.
+        "grpc.max_concurrent_streams": min(_LEAST_STREAMS + options.queue_calls, 1 << 20),
         # Calls in progress go on. The client connects again, and so finds the servers that were added since.
         "grpc.max_connection_age_ms": min(round(options.connection_seconds * 1000), (1 << 31) - 1),
     }

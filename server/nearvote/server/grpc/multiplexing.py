@@ -38,7 +38,7 @@ class Multiplex:
         self._replies: list[bytes] = []
         self._answered: list[Room] = []  # of those replies
         self._is_reading, self._polling = True, Polling(service.ledger)
-        self._deadline = math.inf
+        self._deadline, self._queries = math.inf, 0  # those of the last message
         self._readable, self._writable = asyncio.Event(), asyncio.Event()
         self._counters = {name: service.metrics.calls.labels(name.title()) for name in ("classify", "search", "write")}
 
@@ -73,8 +73,11 @@ class Multiplex:
             while (message := await self._receive()) is not grpc.aio.EOF:
                 await self._take(message)
                 del message
-                service.scheduler.hurry()
-                await asyncio.sleep(0)  # the replies leave before the next read is set up
+                # A lone query is answered before the next read is set up. Others' next message arrives meanwhile.
+                self._polling.called(self._queries == 1)
+                if self._queries == 1:
+                    service.scheduler.hurry()
+                    await asyncio.sleep(0)
                 while len(self._replies) >= _UNSENT_REPLIES:
                     await signalled(self._readable)
         except Exception as error:
@@ -88,7 +91,7 @@ class Multiplex:
         service, share = self._service, self._caller.share
         with Room(service.ledger, self._caller, len(message)) as unstarted:
             calls = await decode(service, unstarted, pb.Calls, message, _as_calls)
-            self._polling.called(len(calls))
+            self._queries = 0
             size = unstarted.size // max(1, len(calls))
             for call in calls:
                 while share.calls and not service.ledger.has_place(share):  # its own calls will make room
@@ -113,6 +116,7 @@ class Multiplex:
         if isinstance(request, Asked):
             version = await service.version(request.read.name)
             job = service.start_read(room, version, request.read, deadline, partial(self._end_read, call, request))
+            self._queries += job.count
             self._running[room] = partial(service.scheduler.cancel, job)
         elif isinstance(request, Write):
             await service.loaded.wait()

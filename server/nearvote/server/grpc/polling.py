@@ -23,9 +23,9 @@ class Polling:
         self._ends = 0.0
         self._pays = False
 
-    def called(self, calls: int) -> None:
-        """Note a message of so many calls."""
-        self._pays = self._is_possible and calls == 1 and time.perf_counter() < self._ends
+    def called(self, is_lone: bool) -> None:
+        """Note a message, and whether it holds just one query."""
+        self._pays = self._is_possible and is_lone and time.perf_counter() < self._ends
         self._ends = 0.0
 
     def replying(self) -> None:
