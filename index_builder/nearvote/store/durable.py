@@ -89,12 +89,12 @@ class FolderStore(Store):
         try:
             self._waiting.update(zip(answers, plans, strict=True))
             with self._leading:
-                if any(answer in self._waiting for answer in answers):
+                if not self._waiting.keys().isdisjoint(answers):
                     self._lead()
         finally:
             for answer in answers:
                 self._waiting.pop(answer, None)
-        if not all(answer.done() for answer in answers):
+        if not all(map(Future.done, answers)):
             raise StorageError(f"The write to {self.folder} was interrupted. {UNSURE}")
         self._wake()
         return answers
