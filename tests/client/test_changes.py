@@ -32,7 +32,8 @@ def outcome(change, target):
 
 
 def assert_alike(client, index, queries=NEW):
-    ours, theirs = (replace(one.info(), version="", size_bytes=0) for one in (client, index))
+    # The size, and the kind of an index that was emptied, depend on how far a compaction has come.
+    ours, theirs = (replace(one.info(), version="", size_bytes=0, kind="auto") for one in (client, index))
     assert ours == theirs
     if theirs.count:
         got, expected = client.search(queries, min(40, theirs.count)), index.search(queries, min(40, theirs.count))
