@@ -6,7 +6,7 @@ from nearvote.contract import Array, InvalidInputError
 from nearvote.index.answering import Request
 from nearvote.index.confidence import evidence_of
 from nearvote.index.options import Settings
-from nearvote.index.state import State, state_of
+from nearvote.index.state import State, metric_mark, state_of
 from nearvote.runtime import step
 from nearvote.store import Snapshot
 
@@ -20,7 +20,7 @@ def rejection(snapshot: Snapshot, share: float, threads: int) -> State:
     threshold = measure_threshold(snapshot, share, threads) if share else None
     if share and threshold is None and snapshot.count:
         raise InvalidInputError("reject needs references that differ from one another. Give max_distance instead.")
-    under = state_of(snapshot).get("learned_at", (0, 0))[0]
+    under = metric_mark(state_of(snapshot))
     return State(reject=share, threshold=threshold, threshold_at=snapshot.drift.references, threshold_under=under)
 
 

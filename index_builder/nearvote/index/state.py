@@ -14,7 +14,7 @@ class State(TypedDict, total=False):
     reject: float  # the share that `threshold` marks as unknown; 0 is off
     threshold: float | None  # takes the place of `max_distance` while `reject` is on
     threshold_at: float  # the drift of the references when it was measured
-    threshold_under: float  # the first of `learned_at` then
+    threshold_under: float  # the `metric_mark` then
     learn: bool  # whether a metric is to be learned, once there are references to learn it from
     learned_at: tuple[float, float]  # the drift when that last happened
     keep_pictures: bool
@@ -25,6 +25,11 @@ class State(TypedDict, total=False):
 def state_of(snapshot: Snapshot) -> State:
     """The snapshot's settings."""
     return cast(State, snapshot.settings)
+
+
+def metric_mark(state: State) -> float:
+    """Tells one fit of the learned metric from the next."""
+    return state.get("learned_at", (0, 0))[0]
 
 
 def defaults_of(snapshot: Snapshot) -> Settings:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from nearvote.index import confidence
 from nearvote.index.learning import fit_metric, learned_blocks
 from nearvote.index.rejection import measure_threshold
-from nearvote.index.state import State, state_of
+from nearvote.index.state import State, metric_mark, state_of
 from nearvote.runtime import step
 from nearvote.search import Space
 from nearvote.store import Snapshot, reshaped
@@ -34,7 +34,7 @@ class IndexUpkeep:
             changes["learned_at"] = snapshot.drift
         if (share := state_of(snapshot)["reject"]) and (is_refitted or _is_threshold_stale(snapshot)):
             changes["threshold_at"] = snapshot.drift.references
-            changes["threshold_under"] = (state_of(snapshot) | changes).get("learned_at", (0, 0))[0]
+            changes["threshold_under"] = metric_mark(state_of(snapshot) | changes)
             if (threshold := measure_threshold(snapshot, share, threads)) is not None:
                 changes["threshold"] = threshold
         return replace(snapshot, settings={**snapshot.settings, **changes})
@@ -64,5 +64,5 @@ def _is_threshold_stale(snapshot: Snapshot) -> bool:
     state = state_of(snapshot)
     if not state["reject"]:
         return False
-    is_of_another_metric = state.get("threshold_under", 0) != state.get("learned_at", (0, 0))[0]  # set during a refit
+    is_of_another_metric = state.get("threshold_under", 0) != metric_mark(state)  # set during a refit
     return is_of_another_metric or snapshot.drift.references - state.get("threshold_at", 0) > _REMEASURE
